@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from quasard.config import watch
-from quasard.config.survey import survey_glob
+from quasard.config.file_snapshot import snapshot_glob
 from quasard.config.watch import Watcher
 
 
@@ -44,7 +44,7 @@ async def watching(files=(), globs=()):
 
 def content(key):
     if "\0" in key:
-        return sorted(survey_glob(*key.split("\0")).files.items())
+        return sorted(snapshot_glob(*key.split("\0")).files.items())
     try:
         with open(key) as file:
             return file.read()
@@ -172,16 +172,16 @@ def test_what_a_glob_covers(tmp_path, glob, matches):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "src" / "loop").symlink_to(tmp_path)
-    survey = survey_glob(str(tmp_path), glob)
-    assert sorted(os.path.relpath(path, tmp_path) for path in survey.files) == matches.split()
-    assert not any(".git" in folder or "__pycache__" in folder for folder in survey.folders)
+    snapshot = snapshot_glob(str(tmp_path), glob)
+    assert sorted(os.path.relpath(path, tmp_path) for path in snapshot.files) == matches.split()
+    assert not any(".git" in folder or "__pycache__" in folder for folder in snapshot.folders)
 
 
 def test_a_file_that_no_glob_could_match_starts_no_search(tmp_path):
-    survey = survey_glob(str(tmp_path), "**/*.py")
+    snapshot = snapshot_glob(str(tmp_path), "**/*.py")
     (tmp_path / "new").mkdir()
     names = ["server.log", "new.py", "new"]
-    assert [survey.concerns(str(tmp_path / name)) for name in names] == [False, True, True]
+    assert [snapshot.concerns(str(tmp_path / name)) for name in names] == [False, True, True]
 
 
 async def test_it_polls_while_inotify_has_no_instance_left(file, monkeypatch):

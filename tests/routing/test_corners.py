@@ -5,8 +5,8 @@ import tracemalloc
 
 from quasard.upstream import inbox
 from quasard.wire import codes
+from quasard.wire.description import RESOURCES, Listing
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import RESOURCES, Listing
 from tests.support.agent import META
 from tests.support.simulation import ELICIT, Client, World, busy, spec
 

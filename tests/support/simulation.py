@@ -9,8 +9,8 @@ from quasard.routing.memory import Memory
 from quasard.routing.router import Router
 from quasard.routing.session import Session
 from quasard.wire.codec import encode, members
-from quasard.wire.link import Link
-from quasard.wire.offer import TOOLS, Ending, Listing, Offer
+from quasard.wire.description import TOOLS, Listing, ServerDescription
+from quasard.wire.link import Exit, Link
 from tests.support.agent import ABLE, LEGACY, META, MODERN
 
 ELICIT = {"method": "elicitation/create", "params": {"message": "?"}}
@@ -58,7 +58,7 @@ class Process:
         self.link = Link(lambda message: self.pipe.append(json.loads(encode(message))))
         self.link.speak(MODERN if self.modern else LEGACY)
         tools = Listing.of(TOOLS, [{"name": "work", "inputSchema": {"type": "object"}}], {})
-        offer = Offer(self.link.revision, {}, DECLARED, {TOOLS: tools})
+        offer = ServerDescription(self.link.revision, {}, DECLARED, {TOOLS: tools})
         self.instance.connected(self.link, offer)
         self.instance.ready(offer)
 
@@ -74,9 +74,9 @@ class Process:
         self.instance.closing()
         self.state = "gone" if self.stopping else "down"
         if self.stopping:
-            self.instance.gone(Ending("was stopped", unread, by_itself=False))
+            self.instance.gone(Exit("was stopped", unread, by_itself=False))
         else:
-            self.instance.lost(Ending("crashed", unread, by_itself=False), delay)
+            self.instance.lost(Exit("crashed", unread, by_itself=False), delay)
 
 
 class Client:

@@ -95,7 +95,7 @@ def deliver(line, limit=10_000):
         link.expect(lambda reply, number=number: replies.setdefault(number, reply))
     (framed,) = Framer(limit).feed(line.replace(b"\n", b" ") + b"\n")
     junk = inbox.deliver(link, framed, limit)
-    assert link.pending.keys() == {*OPEN_CALLS} - replies.keys()
+    assert link.pending == {*OPEN_CALLS} - replies.keys()
     return {n: parse(codec.encode_line(reply)) for n, reply in replies.items()}, others, junk
 
 

@@ -11,7 +11,7 @@ import json
 import os
 import sys
 
-from quasard.client import marks
+from quasard.client import run_flags
 from quasard.client.journal import Journal
 from quasard.client.ledger import Ledger, may_hide
 from quasard.host.dial import Connection, dial, wait_closed
@@ -65,7 +65,7 @@ class Bridge:
         try:
             connection = dial(self._places.agent_socket)
         except OSError:
-            marks.clear_down(self._places)  # `down` holds for open bridges, not for new ones.
+            run_flags.clear_down(self._places)  # `down` holds for open bridges, not for new ones.
             started = self._start()
             if isinstance(started, str):
                 self._turn_away(started)
@@ -87,7 +87,7 @@ class Bridge:
         from quasard.client.launch import LaunchError, revive
 
         places = self._places
-        if not (self._may_start or marks.was_started(places)):
+        if not (self._may_start or run_flags.was_started(places)):
             return (
                 f"{places.config} has never been started, and a file that may have come with a "
                 f"repository does not run by itself; read it, then run `quasarctl up` in "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from quasard.client import marks
+from quasard.client import run_flags
 from quasard.client.blocking import Client, Disconnected, NoDaemon
 from quasard.host import lock
 from quasard.host.paths import Places
@@ -23,7 +23,7 @@ class LaunchError(Exception):
 
 def start(places: Places, *, environ: Mapping[str, str] | None) -> None:
     """`environ` is that of the person who asks, or None for an agent."""
-    marks.clear_down(places)
+    run_flags.clear_down(places)
     revive(places, environ)
 
 
@@ -37,7 +37,7 @@ def revive(places: Places, environ: Mapping[str, str] | None) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         while not answers(places):
-            if marks.is_down(places):
+            if run_flags.is_down(places):
                 raise LaunchError("Quasar was stopped; `quasarctl up` starts it")
             if failure is not None:
                 if reason := failure():
@@ -58,8 +58,8 @@ def stop(places: Places) -> bool:
     from quasard.host import service
 
     running = lock.held(places.lock)
-    if running or marks.was_started(places):
-        marks.note_down(places)
+    if running or run_flags.was_started(places):
+        run_flags.note_down(places)
     if unit := service.installed(places):
         try:
             unit.stop()
@@ -73,7 +73,7 @@ def stop(places: Places) -> bool:
         asked = asked or _ask(places, "shutdown") is not None
         time.sleep(_LOOK_SECONDS)
     if running:
-        marks.note_down(places)  # A daemon that was only just starting has cleared it.
+        run_flags.note_down(places)  # A daemon that was only just starting has cleared it.
     return running
 
 

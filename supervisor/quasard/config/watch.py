@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 import trio
 from watchfiles._rust_notify import RustNotify, WatchfilesRustInternalError
 
-from quasard.config.survey import Survey, survey_file, survey_glob
+from quasard.config.file_snapshot import FileSnapshot, snapshot_file, snapshot_glob
 
 # watchfiles gathers events in the background, but has to be asked for them, and each waking costs
 # CPU. Saves come in runs, so we ask often after one, and seldom otherwise.
@@ -44,7 +44,7 @@ class _Pause:
 class Watcher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._seen: dict[Target, Survey] = {}
+        self._seen: dict[Target, FileSnapshot] = {}
         self._interrupt = threading.Event()
         self._stopping = False
         self._alert_until = 0.0
@@ -57,7 +57,7 @@ class Watcher:
     def follow(self, files: Iterable[str], globs: Iterable[tuple[str, str]]) -> None:
         """Replaces what is watched. Each change after this returns is reported."""
         targets: list[Target] = [*files, *globs]
-        surveys = {target: _survey(target) for target in targets if target not in self._seen}
+        surveys = {target: _snapshot(target) for target in targets if target not in self._seen}
         with self._lock:
             if surveys or self._seen.keys() != set(targets):
                 self._seen = {
@@ -130,7 +130,7 @@ class Watcher:
     def _compare(self, targets: Iterable[Target], report: Callable[[frozenset[str]], None]) -> None:
         changed = set()
         for target in list(targets):
-            before, now = self._seen.get(target), _survey(target)
+            before, now = self._seen.get(target), _snapshot(target)
             with self._lock:
                 if before is None or now.blind or self._seen.get(target) is not before:
                     continue
@@ -142,5 +142,5 @@ class Watcher:
             report(frozenset(changed))
 
 
-def _survey(target: Target) -> Survey:
-    return survey_file(target) if isinstance(target, str) else survey_glob(*target)
+def _snapshot(target: Target) -> FileSnapshot:
+    return snapshot_file(target) if isinstance(target, str) else snapshot_glob(*target)

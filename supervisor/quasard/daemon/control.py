@@ -153,8 +153,8 @@ class Control:
             event = {"time": time.time(), "party": party, "server": server, "direction": direction}
             caller.notify("trace", event | {"message": text})
 
-        self._world.tap.hearers.append(hear)
-        caller.cleanup.callback(self._world.tap.hearers.remove, hear)
+        self._world.tap.listeners.append(hear)
+        caller.cleanup.callback(self._world.tap.listeners.remove, hear)
         return {}
 
     async def url(self, params: Params, caller: Caller) -> Params:

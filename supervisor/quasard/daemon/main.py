@@ -14,7 +14,7 @@ import trio
 from loguru import logger
 
 from quasard import __version__
-from quasard.client import marks
+from quasard.client import run_flags
 from quasard.config.load import load
 from quasard.config.spec import ConfigError
 from quasard.config.watch import Watcher
@@ -24,8 +24,8 @@ from quasard.host import lock, system
 from quasard.host.environment import user_environment
 from quasard.host.notify import Notifier
 from quasard.host.paths import Places, find_config
-from quasard.upstream.keeper import Settings
 from quasard.upstream.logfile import RotatedFile
+from quasard.upstream.ports import Settings
 
 EX_CONFIG = 78
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -85,7 +85,7 @@ async def _run(
         environ = user_environment(places, inherited=inherited)
         watcher.follow([places.config], [])
         config = load(places.config, environ)
-        marks.note_start(places)
+        run_flags.note_start(places)
         async with system.running(places) as spawner, trio.open_nursery() as nursery:
             world = RealWorld(places, Settings(), spawner, nursery)
             world.environ = environ

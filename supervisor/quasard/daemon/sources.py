@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 
+from quasard.config.file_snapshot import snapshot_glob
 from quasard.config.spec import Command, EntryError, ServerSpec
-from quasard.config.survey import survey_glob
 
 
 def globs(spec: ServerSpec) -> list[tuple[str, str]]:
@@ -21,5 +21,5 @@ def globs(spec: ServerSpec) -> list[tuple[str, str]]:
 
 def state(spec: ServerSpec) -> str:
     """Changes when any of them does, also while no daemon runs."""
-    found = [sorted(survey_glob(*each).files.items()) for each in globs(spec)]
+    found = [sorted(snapshot_glob(*each).files.items()) for each in globs(spec)]
     return hashlib.sha256(repr(found).encode(errors="replace")).hexdigest()[:32]

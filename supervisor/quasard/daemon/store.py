@@ -13,7 +13,7 @@ from quasard.host.paths import Places, file_name, write_private
 from quasard.routing.memory import Memory, Stored
 from quasard.upstream.masking import Masker
 from quasard.wire.codec import Message, elements, encode, load, members
-from quasard.wire.offer import KINDS, Facts, Listing, Offer
+from quasard.wire.description import KINDS, Facts, Listing, ServerDescription
 
 _FORMAT = 1
 
@@ -78,5 +78,7 @@ def _stored(record: Message) -> Stored:
             items, extra = elements(saved[kind.member])
             lists[kind] = Listing.of(kind, elements(items), members(extra.copy()))
     opening = members(record["opening"].copy())
-    offer = Offer(load(record["revision"]), opening, load(record["capabilities"]), lists)
+    offer = ServerDescription(
+        load(record["revision"]), opening, load(record["capabilities"]), lists
+    )
     return Stored(offer, load(record["stands_in_for"]))

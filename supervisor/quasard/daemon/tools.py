@@ -15,8 +15,8 @@ from quasard.routing.server import Server
 from quasard.routing.session import Session
 from quasard.wire import envelope
 from quasard.wire.codec import Message, load
+from quasard.wire.description import TOOLS
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import TOOLS
 
 
 class _Nobody:

@@ -19,9 +19,9 @@ from quasard.host.system import Spawner
 from quasard.routing.instance import Instance
 from quasard.routing.memory import Memory
 from quasard.upstream import stdio
-from quasard.upstream.keeper import Keeper, Settings
 from quasard.upstream.logfile import RotatedFile, ServerLog
-from quasard.upstream.ports import Connection, StartError
+from quasard.upstream.ports import Connection, Settings, StartError
+from quasard.upstream.supervisor import ProcessSupervisor
 from quasard.wire.tap import Tap
 
 _SAVE_SECONDS = 0.05
@@ -48,13 +48,13 @@ class RealWorld:
         self.later = timers.later
         nursery.start_soon(timers.run)
 
-    def launch(self, instance: Instance) -> Keeper:
+    def launch(self, instance: Instance) -> ProcessSupervisor:
         log = self.server_log(instance.spec.name)
-        keeper = Keeper(instance, partial(self._dial, instance, log), self.settings, log)
+        keeper = ProcessSupervisor(instance, partial(self._dial, instance, log), self.settings, log)
         self._nursery.start_soon(self._keep, keeper)
         return keeper
 
-    async def _keep(self, keeper: Keeper) -> None:
+    async def _keep(self, keeper: ProcessSupervisor) -> None:
         try:
             await keeper.run()
         except Exception:  # noqa: BLE001 - Other servers must not go down with this one.

@@ -82,7 +82,7 @@ class Agent:
             return
         if len(line) > 65536:
             line = self._shortened(message) or line
-        if self._tap.hearers:
+        if self._tap.listeners:
             self._trace("out", line)
         channel.write(line)
 
@@ -110,7 +110,7 @@ class Agent:
                 continue
             session = self.session or self._open(message)
             if session is not None:
-                if self._tap.hearers:
+                if self._tap.listeners:
                     self._trace("in", line)
                 session.receive(message, len(line))
         if self._batches:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from quasard.routing.keys import splits
 from quasard.wire import envelope
-from quasard.wire.offer import KINDS, TOOLS, Kind, Offer
+from quasard.wire.description import KINDS, TOOLS, Kind, ServerDescription
 
 if TYPE_CHECKING:
     from quasard.routing.instance import Instance
@@ -38,7 +38,7 @@ class Announcer:
         """A change that the server announced is heard even if nothing differs, as directly."""
         self._announced.add((instance, kind))
 
-    def shown(self, session: Session, server: Server, offer: Offer, kind: Kind) -> None:
+    def shown(self, session: Session, server: Server, offer: ServerDescription, kind: Kind) -> None:
         slot, state = (server.name, kind), _state(server, offer, kind)
         if state == self._common.get(slot):
             session.shown.pop(slot, None)
@@ -81,7 +81,7 @@ class Announcer:
             _tell(session, kinds)
 
 
-def _state(server: Server, offer: Offer | None, kind: Kind) -> Hashable:
+def _state(server: Server, offer: ServerDescription | None, kind: Kind) -> Hashable:
     listing = offer.lists.get(kind) if offer else None
     if listing is None or not listing.entries:
         return None

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from quasard.routing.keys import scope_of
+from quasard.wire.description import RESOURCES, TOOLS, Kind, ServerDescription
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import RESOURCES, TOOLS, Kind, Offer
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call
@@ -30,7 +30,7 @@ class Catalog:
         if memory.catalogs:
             self._previous = memory
 
-    def offer(self, session: Session | None) -> Offer | None:
+    def offer(self, session: Session | None) -> ServerDescription | None:
         """The best that is known now, for `session` or for nobody in particular."""
         server = self._server
         instance = session.seats.get(server) if session else None
@@ -50,7 +50,7 @@ class Catalog:
                 return offer
         return None
 
-    def every_offer(self) -> list[Offer]:
+    def every_offer(self) -> list[ServerDescription]:
         server = self._server
         if server.memory.catalogs:
             self._previous = None

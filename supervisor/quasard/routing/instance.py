@@ -19,8 +19,9 @@ from quasard.routing.subscriptions import Subscribed
 from quasard.routing.tasks import Tasks
 from quasard.wire import codes
 from quasard.wire.codec import NULL, Message
+from quasard.wire.description import KINDS, Kind, Listing, ServerDescription
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import KINDS, Ending, Kind, Listing, Offer
+from quasard.wire.link import Exit
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call
@@ -53,8 +54,10 @@ class Instance:
         self.holds: set[str] = set()
         self.retiring = False
         self.link: Link | None = None
-        self.offer: Offer | None = None  # Set from ready until its last output has been read.
-        self.ending: Ending | None = None  # Set while it waits to be started again.
+        self.offer: ServerDescription | None = (
+            None  # Set from ready until its last output has been read.
+        )
+        self.ending: Exit | None = None  # Set while it waits to be started again.
         self.retry_at = 0.0
         self.connected_at = self.last_call_at = self.unready_since = self.world.now()
         self.calls: dict[int, Call] = {}
@@ -93,7 +96,7 @@ class Instance:
         self.ending = None
         self.server.advance()
 
-    def connected(self, link: Link, opening: Offer) -> None:
+    def connected(self, link: Link, opening: ServerDescription) -> None:
         """The handshake is done, and the server may ask and tell things from now on."""
         self.link, self.connected_at = link, self.world.now()
         self.questions, self.subscribed = Questions(self, link), Subscribed(self, link)
@@ -105,7 +108,7 @@ class Instance:
             areas = {k.capability for k in KINDS if opening.declares(k.capability, "listChanged")}
             self.subscribed.follow_lists(areas)
 
-    def ready(self, offer: Offer) -> None:
+    def ready(self, offer: ServerDescription) -> None:
         self.offer, self.listed_at = offer, self.world.now()
         self.last_call_at = self.listed_at
         self.roots.await_question()
@@ -131,7 +134,7 @@ class Instance:
         while self.holds:
             self.alarms.cancel(self.holds.pop())
 
-    def lost(self, ending: Ending, delay: float) -> None:
+    def lost(self, ending: Exit, delay: float) -> None:
         was_ready = self.offer is not None
         if was_ready:
             self.unready_since = self.world.now()
@@ -142,7 +145,7 @@ class Instance:
         self._disconnect(ending)
         self.server.instance_lost(self, was_ready)
 
-    def gone(self, ending: Ending) -> None:
+    def gone(self, ending: Exit) -> None:
         """The process has been stopped for good."""
         self._disconnect(ending)
         self.alarms.clear()
@@ -188,7 +191,7 @@ class Instance:
         identifier, link = call.upstream_id, self.link
         if self.calls.pop(identifier, None) is not None and link is not None:
             call.shed()
-            link.pending[identifier] = partial(self._ghost_replied, identifier)
+            link.redirect(identifier, partial(self._ghost_replied, identifier))
             timer = self.world.later(GHOST_SECONDS, partial(self._ghost_ended, identifier))
             self.ghosts[identifier] = call, timer
             if not self.facts.dies_on_cancel:
@@ -216,7 +219,7 @@ class Instance:
     def _ghost_ended(self, identifier: int) -> None:
         self.ghosts.pop(identifier)[1].cancel()
         if self.link is not None:
-            self.link.pending.pop(identifier, None)
+            self.link.forget(identifier)
 
     def fail_calls(self, why: str, unread: frozenset[int] = frozenset()) -> None:
         """End every call that it has. Those that it never read go back to wait for a process."""
@@ -226,7 +229,7 @@ class Instance:
         for call in calls:
             call.instance = None
             if self.link is not None:
-                self.link.pending.pop(call.upstream_id, None)
+                self.link.forget(call.upstream_id)
             if call.upstream_id in unread and call.server and not (call.rounds or call.runner):
                 again.append(call)
             else:
@@ -249,7 +252,7 @@ class Instance:
         self.open = False
         self.process.stop()
 
-    def _disconnect(self, ending: Ending) -> None:
+    def _disconnect(self, ending: Exit) -> None:
         self.closing()
         questions, subscribed = self.questions, self.subscribed
         self.link = self.offer = self.questions = self.subscribed = None

@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 
 from quasard.config.spec import Era, Scope, ServerSpec
 from quasard.wire.codec import Message, canonical, load, members_at
-from quasard.wire.offer import Facts
+from quasard.wire.description import Facts
 from quasard.wire.revisions import UI_EXTENSION
 
 # What a process is told while it may serve any client.

@@ -12,8 +12,8 @@ from quasard.config.spec import MIB
 from quasard.routing import names
 from quasard.wire import codes, revisions, translate
 from quasard.wire.codec import Message, encode, load, members, members_at, text_at
+from quasard.wire.description import TOOLS, Kind, ServerDescription
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import TOOLS, Kind, Offer
 
 if TYPE_CHECKING:
     from quasard.routing.server import Server
@@ -28,7 +28,7 @@ _PIECE_BYTES = MIB // 4
 def pieces(
     session: Session,
     server: Server,
-    offer: Offer,
+    offer: ServerDescription,
     kind: Kind,
     rename: Callable[[str], str] | None = None,
     renaming: object = None,

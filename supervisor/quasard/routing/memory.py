@@ -9,7 +9,7 @@ from attrs import define, field, frozen
 
 from quasard.routing.keys import Key
 from quasard.wire.codec import canonical
-from quasard.wire.offer import Facts, Offer
+from quasard.wire.description import Facts, ServerDescription
 
 _MOST_CATALOGS = 32
 
@@ -18,7 +18,7 @@ _MOST_CATALOGS = 32
 class Stored:
     """A catalog as it was at start-up, before any client could leave a mark on it."""
 
-    offer: Offer
+    offer: ServerDescription
     # The folder and variables that it may stand in for; None if it was shaped by some roots.
     stands_in_for: str | None
 
@@ -28,18 +28,18 @@ class Memory:
     facts: Facts = field(factory=Facts)
     catalogs: dict[str, Stored] = field(factory=dict)
 
-    def store(self, key: Key, offer: Offer) -> None:
+    def store(self, key: Key, offer: ServerDescription) -> None:
         self.catalogs.pop(_label(key), None)
         self.catalogs[_label(key)] = Stored(offer, None if key.rooted else _label(key.place))
         if len(self.catalogs) > _MOST_CATALOGS:
             neutral = _label(Key())
             del self.catalogs[next(label for label in self.catalogs if label != neutral)]
 
-    def exact(self, key: Key) -> Offer | None:
+    def exact(self, key: Key) -> ServerDescription | None:
         stored = self.catalogs.get(_label(key))
         return stored.offer if stored else None
 
-    def nearest(self, key: Key) -> Offer | None:
+    def nearest(self, key: Key) -> ServerDescription | None:
         """A catalog that owes nothing to another client's folder, variables or roots."""
         for place in (_label(key.place), _label(Key())):
             offers = [s.offer for s in self.catalogs.values() if s.stands_in_for == place]

@@ -11,9 +11,9 @@ from quasard.routing.catalog import when_settled
 from quasard.routing.view import EVERYTHING, View, check_allowed, name_in
 from quasard.wire import codes, revisions
 from quasard.wire.codec import Message, load, members_at, text_at
+from quasard.wire.description import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind, ServerDescription
 from quasard.wire.envelope import Fault
 from quasard.wire.link import QUASAR_INFO
-from quasard.wire.offer import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind, Offer
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call
@@ -29,7 +29,7 @@ class Merged(View):
     def servers(self) -> list[Server]:
         return [server for server in self.router.servers.values() if server.refusal is None]
 
-    def _offers(self) -> dict[Server, Offer]:
+    def _offers(self) -> dict[Server, ServerDescription]:
         found = ((server, server.catalog.offer(self.session)) for server in self.servers())
         return {server: offer for server, offer in found if offer is not None}
 

@@ -10,8 +10,8 @@ from quasard.routing import logs, subscriptions, tasks
 from quasard.routing.listen import Listen
 from quasard.wire import codes, revisions
 from quasard.wire.codec import load, text_at
+from quasard.wire.description import KINDS, Kind
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import KINDS, Kind
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from quasard.config.spec import ServerSpec
-from quasard.wire.offer import PROMPTS, TOOLS, Kind
+from quasard.wire.description import PROMPTS, TOOLS, Kind
 
 if TYPE_CHECKING:
     from quasard.routing.server import Server

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from quasard.routing.logs import RANK
 from quasard.wire.codec import Message, encode, members_at, text_at
+from quasard.wire.description import KINDS
 from quasard.wire.link import upstream_id
-from quasard.wire.offer import KINDS
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from quasard.routing.instance import Instance
     from quasard.routing.memory import Memory
     from quasard.wire.codec import Message
-    from quasard.wire.offer import Kind
+    from quasard.wire.description import Kind
 
 
 class Peer(Protocol):

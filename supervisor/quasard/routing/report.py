@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from quasard.routing import keys, names
-from quasard.wire.offer import TOOLS
+from quasard.wire.description import TOOLS
 
 if TYPE_CHECKING:
     from quasard.routing.instance import Instance

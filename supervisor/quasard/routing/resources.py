@@ -12,8 +12,8 @@ from msgspec import Raw
 
 from quasard.wire import codes
 from quasard.wire.codec import Malformed, Message, elements, encode, load, members_at, text_at
+from quasard.wire.description import RESOURCES, TEMPLATES, TOOLS, Kind, ServerDescription
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import RESOURCES, TEMPLATES, TOOLS, Kind, Offer
 
 if TYPE_CHECKING:
     from quasard.routing.server import Server
@@ -28,7 +28,7 @@ def prefix(server: Server) -> str:
     return f"{_SCHEME}{quote(server.name, safe='', errors='surrogatepass')}/"
 
 
-def collisions(offers: dict[Server, Offer], kind: Kind) -> frozenset[str]:
+def collisions(offers: dict[Server, ServerDescription], kind: Kind) -> frozenset[str]:
     listings = [offer.lists[kind] for offer in offers.values() if kind in offer.lists]
     if len(listings) < 2:
         return frozenset()
@@ -52,7 +52,12 @@ class Links:
 
 
 def owner(
-    uri: str, offers: dict[Server, Offer], links: Links, not_found: int, *, guess: bool = True
+    uri: str,
+    offers: dict[Server, ServerDescription],
+    links: Links,
+    not_found: int,
+    *,
+    guess: bool = True,
 ) -> tuple[Server, str]:
     """The server, and the URI as that server knows it. A guess goes by scheme, or by default."""
     if uri.startswith(_SCHEME):
@@ -63,7 +68,7 @@ def owner(
     serving = {server: offer for server, offer in offers.items() if offer.declares("resources")}
     linked = links.servers.get(uri)
     scheme = uri.partition(":")[0] + ":"
-    tests: tuple[Callable[[Server, Offer], bool], ...] = (
+    tests: tuple[Callable[[Server, ServerDescription], bool], ...] = (
         lambda server, offer: any(uri in offer.entries(kind) for kind in (RESOURCES, TEMPLATES)),
         lambda server, offer: server is linked or uri in _app_uris(offer),
         lambda server, offer: any(_fits(uri, each) for each in offer.entries(TEMPLATES)),
@@ -91,7 +96,7 @@ def with_prefix(added: str, reply: Message) -> Message:
     return reply | {"result": result | {"contents": shown}}
 
 
-def _app_uris(offer: Offer) -> set[str | None]:
+def _app_uris(offer: ServerDescription) -> set[str | None]:
     listing = offer.lists.get(TOOLS)
     if listing is None:
         return set()

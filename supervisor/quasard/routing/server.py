@@ -15,8 +15,8 @@ from quasard.routing.seating import Seating
 from quasard.routing.subscriptions import Watches
 from quasard.routing.tally import Tally
 from quasard.wire import codes
+from quasard.wire.description import ServerDescription
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import Offer
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call
@@ -231,7 +231,7 @@ class Server:
 
     def backoff_text(self, instance: Instance) -> str:
         assert instance.ending is not None
-        if instance.ending.needs_person:
+        if instance.ending.needs_user:
             return instance.ending.reason
         wait = max(0.0, instance.retry_at - self.router.world.now())
         return f"{instance.ending.reason}; next try in {wait:.{int(wait < 10)}f} s"
@@ -284,7 +284,7 @@ class Server:
         self.watches.restore()
         self.advance()
 
-    def instance_ready(self, instance: Instance, offer: Offer) -> None:
+    def instance_ready(self, instance: Instance, offer: ServerDescription) -> None:
         instance.memory.store(instance.key, offer)
         self.router.world.remember(instance.spec, instance.memory)
         self.catalog_changed()

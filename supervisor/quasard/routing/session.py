@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from quasard.routing.router import Router
     from quasard.routing.server import Server
     from quasard.routing.subscriptions import Watch
-    from quasard.wire.offer import Kind
+    from quasard.wire.description import Kind
 
 _ID_STARTS = frozenset(b'"-0123456789')
 

@@ -10,9 +10,9 @@ from quasard.routing.catalog import when_settled
 from quasard.routing.view import EVERYTHING, View, check_allowed, name_in
 from quasard.wire import codes, revisions, translate
 from quasard.wire.codec import Message
+from quasard.wire.description import KINDS, TOOLS, Kind, ServerDescription
 from quasard.wire.envelope import Fault
 from quasard.wire.link import QUASAR_INFO
-from quasard.wire.offer import KINDS, TOOLS, Kind, Offer
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call
@@ -30,7 +30,7 @@ class Single(View):
     def servers(self) -> list[Server]:
         return [self.router.server(self.name)]
 
-    def _offer(self) -> Offer | None:
+    def _offer(self) -> ServerDescription | None:
         server = self.router.servers.get(self.name)
         return server.catalog.offer(self.session) if server else None
 

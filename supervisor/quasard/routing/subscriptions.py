@@ -12,9 +12,9 @@ from attrs import define
 from quasard.routing.call import Call
 from quasard.wire import codes, envelope, revisions
 from quasard.wire.codec import Message, load, members_at, text_at
+from quasard.wire.description import KINDS
 from quasard.wire.envelope import Fault
 from quasard.wire.link import upstream_id
-from quasard.wire.offer import KINDS
 
 if TYPE_CHECKING:
     from quasard.routing.instance import Instance
@@ -128,7 +128,7 @@ class Subscribed:
         if identifier not in self._listens:
             return
         self._listens.remove(identifier)
-        self._link.pending.pop(identifier, None)
+        self._link.forget(identifier)
         self.uris = {uri: held for uri, held in self.uris.items() if held != identifier}
         if identifier in self._unacknowledged:
             self._unacknowledged.pop(identifier)({})
@@ -146,7 +146,8 @@ class Subscribed:
     def end_listen(self, identifier: int) -> None:
         self._unacknowledged.pop(identifier, None)
         self._listens.discard(identifier)
-        if self._link.pending.pop(identifier, None) is not None:
+        if identifier in self._link.pending:
+            self._link.forget(identifier)
             self._link.cancel(identifier)
 
     def acknowledged(self, params: Message) -> None:
@@ -198,7 +199,8 @@ class Subscribed:
 
     def close(self) -> None:
         waiting, self._unacknowledged = self._unacknowledged, {}
-        self._link.pending.clear()
+        for identifier in list(self._link.pending):
+            self._link.forget(identifier)
         self._instance.alarms.cancel("listen again")
         for then in waiting.values():
             then({})

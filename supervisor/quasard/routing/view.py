@@ -11,8 +11,8 @@ from quasard.routing import names
 from quasard.routing.catalog import when_settled
 from quasard.wire import codes
 from quasard.wire.codec import Message, members_at, text_at
+from quasard.wire.description import RESOURCES, TOOLS, Kind
 from quasard.wire.envelope import Fault
-from quasard.wire.offer import RESOURCES, TOOLS, Kind
 
 if TYPE_CHECKING:
     from quasard.routing.call import Call

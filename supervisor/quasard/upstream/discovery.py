@@ -11,15 +11,17 @@ from quasard.upstream.handshake import Reply
 from quasard.upstream.ports import StartError
 from quasard.wire import codes, envelope
 from quasard.wire.codec import NULL, Malformed, Message, elements, members_at, text_at
+from quasard.wire.description import TOOLS, Kind, Listing, ServerDescription
 from quasard.wire.link import Link
-from quasard.wire.offer import TOOLS, Kind, Listing, Offer
 
 _MOST_PAGES = 10_000
 # A server is useful without these lists, and some never answer for one that they declare.
 _OPTIONAL_SECONDS = 10
 
 
-async def read_list(link: Link, opening: Offer, kind: Kind, most_bytes: int) -> Listing | None:
+async def read_list(
+    link: Link, opening: ServerDescription, kind: Kind, most_bytes: int
+) -> Listing | None:
     """None if the server has no such list, or will not give it."""
     declared = opening.declares(kind.capability)
     # Hand-written servers often have tools and declare nothing.
@@ -46,7 +48,7 @@ async def _drain(link: Link, kind: Kind, most_bytes: int) -> Listing | None:
         try:
             reply = await request.wait()
         finally:
-            link.pending.pop(request.id, None)
+            link.forget(request.id)
         if envelope.error_code(reply) == codes.METHOD_NOT_FOUND:
             return None
         if "error" in reply:

@@ -11,8 +11,8 @@ from quasard.config.spec import Era
 from quasard.upstream.ports import StartError
 from quasard.wire import envelope, revisions
 from quasard.wire.codec import Message, load, members_at, text_at
+from quasard.wire.description import Facts, ServerDescription
 from quasard.wire.link import QUASAR_INFO, Link
-from quasard.wire.offer import Facts, Offer
 
 # Some servers ignore what they do not know. Slow ones lose nothing by this: a late reply counts.
 SILENCE_SECONDS = 1
@@ -60,7 +60,7 @@ class Handshake:
         self.unheard: list[tuple[str, Message]] = []  # What came before anyone could take it.
         link.on_message = self._early
 
-    async def run(self, era: Era | None, *, probe: bool) -> Offer:
+    async def run(self, era: Era | None, *, probe: bool) -> ServerDescription:
         """The offer, still without lists. `era` is pinned by the file or by the sharing key."""
         if era == "modern":
             reply = await self._discover().wait()
@@ -80,7 +80,7 @@ class Handshake:
         self.probing = False
         if "result" in reply:
             if discovery is not None:
-                self._link.pending.pop(discovery.id, None)
+                self._link.forget(discovery.id)
                 self._facts.speaks_modern = _offers_modern(discovery.message)
             return self._legacy(reply)
         # A slow modern server has accepted the probe by now, or one was never sent.
@@ -107,24 +107,24 @@ class Handshake:
         }
         return Reply(self._link, "initialize", params)
 
-    def _modern(self, reply: Message) -> Offer | None:
+    def _modern(self, reply: Message) -> ServerDescription | None:
         if not _offers_modern(reply):
             return None
         self.probing, self._facts.speaks_modern = False, True
         return self._offer(revisions.MODERN, reply)
 
-    def _legacy(self, reply: Message) -> Offer:
+    def _legacy(self, reply: Message) -> ServerDescription:
         said = text_at(members_at(reply, "result"), "protocolVersion") or revisions.LEGACY[0]
         self._facts.speaks_legacy = True
         offer = self._offer(min(said, revisions.LATEST_LEGACY), reply)
         self._link.send(envelope.notification("notifications/initialized"))
         return offer
 
-    def _offer(self, revision: str, reply: Message) -> Offer:
+    def _offer(self, revision: str, reply: Message) -> ServerDescription:
         self._link.speak(revision)
         opening = members_at(reply, "result")
         declared = load(opening.get("capabilities"))
-        return Offer(revision, opening, declared if isinstance(declared, dict) else {})
+        return ServerDescription(revision, opening, declared if isinstance(declared, dict) else {})
 
     def _early(self, method: str, message: Message, _: int | None) -> None:
         if method == "ping" and "id" in message:

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 import trio
+from attrs import define, field
 
-from quasard.config.spec import Era, ServerSpec
-from quasard.wire.link import Link
-from quasard.wire.offer import Ending, Facts, Kind, Listing, Offer
+from quasard.config.spec import Backoff, Era, Limits, ServerSpec
+from quasard.wire.description import Facts, Kind, Listing, ServerDescription
+from quasard.wire.link import Exit, Link
+
+_STARTING_AT_ONCE = 16
+
+
+@define
+class Settings:
+    """What all supervisors share. A reload changes it in place."""
+
+    backoff: Backoff = field(factory=Backoff)
+    limits: Limits = field(factory=Limits)
+    turns: trio.Semaphore = field(factory=partial(trio.Semaphore, _STARTING_AT_ONCE))
 
 
 class StartError(Exception):
@@ -26,7 +39,7 @@ class Connection(Protocol):
     @property
     def backlog(self) -> int: ...
 
-    async def wait(self) -> Ending:
+    async def wait(self) -> Exit:
         """Return as soon as the other side is known to have gone."""
 
     async def close(self) -> frozenset[int]:
@@ -53,14 +66,14 @@ class Owner(Protocol):
 
     def starting(self) -> None: ...
 
-    def connected(self, link: Link, opening: Offer) -> None: ...
+    def connected(self, link: Link, opening: ServerDescription) -> None: ...
 
-    def ready(self, offer: Offer) -> None: ...
+    def ready(self, offer: ServerDescription) -> None: ...
 
     def relisted(self, kind: Kind, listing: Listing | None) -> None: ...
 
     def closing(self) -> None: ...
 
-    def lost(self, ending: Ending, delay: float) -> None: ...
+    def lost(self, ending: Exit, delay: float) -> None: ...
 
-    def gone(self, ending: Ending) -> None: ...
+    def gone(self, ending: Exit) -> None: ...

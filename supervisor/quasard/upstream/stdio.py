@@ -14,14 +14,12 @@ from quasard.config.spec import Command
 from quasard.host.commands import SpawnError
 from quasard.host.system import Child, Spawner
 from quasard.upstream import inbox
-from quasard.upstream.keeper import Settings
 from quasard.upstream.logfile import ServerLog
-from quasard.upstream.ports import StartError
+from quasard.upstream.ports import Settings, StartError
 from quasard.wire import lines
 from quasard.wire.codec import Message, encode_line
 from quasard.wire.framing import Framer, Oversize
-from quasard.wire.link import Link
-from quasard.wire.offer import Ending
+from quasard.wire.link import Exit, Link
 from quasard.wire.tap import Direction, Tap
 
 _STDERR_READ = 16 * 1024
@@ -72,7 +70,7 @@ class Stdio:
     def backlog(self) -> int:
         return self._channel.backlog
 
-    async def wait(self) -> Ending:
+    async def wait(self) -> Exit:
         async def give_up_after_stdout() -> None:
             await self._stdout_ended.wait()
             nursery.cancel_scope.deadline = trio.current_time() + _LAST_WORDS_SECONDS
@@ -83,11 +81,11 @@ class Stdio:
             status = await self._child.wait()
             nursery.cancel_scope.cancel()
         if status is None:
-            return Ending("closed its stdout")
+            return Exit("closed its stdout")
         if status >= 0:
-            return Ending(f"exited with status {status}")
+            return Exit(f"exited with status {status}")
         name = signal.Signals(-status).name if -status in list(signal.Signals) else -status
-        return Ending(f"was killed by {name}", by_itself=False)
+        return Exit(f"was killed by {name}", by_itself=False)
 
     async def close(self) -> frozenset[int]:
         with trio.CancelScope(shield=True):
@@ -103,7 +101,7 @@ class Stdio:
 
     def _send(self, message: Message) -> None:
         line = encode_line(message)
-        if self._tap.hearers:
+        if self._tap.listeners:
             self._trace("out", line)
         self._channel.write(line)
 
@@ -117,7 +115,7 @@ class Stdio:
         log.gathering = True
         try:
             for line in found:
-                if self._tap.hearers and isinstance(line, bytes):
+                if self._tap.listeners and isinstance(line, bytes):
                     self._trace("in", line)
                 if rest := inbox.deliver(link, line, limit):
                     junk.append(rest.rstrip())

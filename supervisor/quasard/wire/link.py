@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
+
+from attrs import frozen
 
 from quasard import __version__
 from quasard.wire import codes, envelope, revisions
@@ -23,6 +25,17 @@ def upstream_id(value: Any) -> int | None:
             return None
 
 
+@frozen
+class Exit:
+    """How a process or a remote connection ended."""
+
+    reason: str
+    unread: frozenset[int] = frozenset()  # Requests that it provably never saw.
+    by_itself: bool = True  # False when it was killed, which says nothing about the server.
+    retry_after: float = 0  # The least wait that the server asked for.
+    needs_user: bool = False  # Trying again is of no use until someone acts, as by logging in.
+
+
 class Link:
     """Gives out ids that are never reused, and hands each reply to its one taker."""
 
@@ -31,7 +44,7 @@ class Link:
         self.revision: str = revisions.LATEST_LEGACY
         self.modern = False
         self.capabilities: dict[str, Any] = {}
-        self.pending: dict[int, Callable[[Message], None]] = {}
+        self._pending: dict[int, Callable[[Message], None]] = {}
         self.heard = 0
         # Takes the server's requests and notifications: the method, the message, and the id of
         # the request on whose stream it came, where the transport can tell.
@@ -45,8 +58,25 @@ class Link:
 
     def expect(self, on_reply: Callable[[Message], None]) -> int:
         self._last_id = identifier = self._last_id + 1
-        self.pending[identifier] = on_reply
+        self._pending[identifier] = on_reply
         return identifier
+
+    @property
+    def pending(self) -> Set[int]:
+        """The ids of the requests that still await a reply."""
+        return self._pending.keys()
+
+    def forget(self, identifier: int) -> None:
+        """Ignore the reply to this request, if one comes."""
+        self._pending.pop(identifier, None)
+
+    def redirect(self, identifier: int, on_reply: Callable[[Message], None]) -> None:
+        self._pending[identifier] = on_reply
+
+    def edit_reply(self, identifier: int, edit: Callable[[Message], Message]) -> None:
+        """Pass the reply to this request through `edit` before its handler sees it."""
+        handler = self._pending[identifier]
+        self._pending[identifier] = lambda reply: handler(edit(reply))
 
     def request(
         self, method: str, params: Message, on_reply: Callable[[Message], None] = lambda _: None
@@ -84,7 +114,7 @@ class Link:
             text = "the server's reply has neither a result nor an error"
             message = envelope.Fault(codes.INTERNAL_ERROR, text).reply()
         self.heard += 1
-        on_reply = self.pending.pop(identifier, None)
+        on_reply = self._pending.pop(identifier, None)
         if on_reply is not None:
             # Hand-written servers often send both, one of them null.
             if "error" in message and "result" in message:

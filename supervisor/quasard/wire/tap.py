@@ -1,4 +1,4 @@
-"""Where `quasarctl trace` listens. Callers test `hearers` first, so that it is free when off."""
+"""Where `quasarctl trace` listens. Callers test `listeners` first, so that it is free when off."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ Direction = Literal["in", "out"]
 
 class Tap:
     def __init__(self) -> None:
-        self.hearers: list[Callable[[str, str | None, Direction, bytes], None]] = []
+        self.listeners: list[Callable[[str, str | None, Direction, bytes], None]] = []
 
     def emit(self, party: str, server: str | None, direction: Direction, line: bytes) -> None:
-        for hear in self.hearers:
-            hear(party, server, direction, line)
+        for listener in self.listeners:
+            listener(party, server, direction, line)

@@ -89,12 +89,12 @@ class Client(ABC):
 
     def deliver(self, posted: Posted) -> None:
         session, tap = self.session, self.clients.tap
-        if tap.hearers:
+        if tap.listeners:
             tap.emit(session.label, session.view.name, "in", posted.json)
         session.receive(posted.message, len(posted.json))
 
     def encode(self, message: Any) -> bytes:
         json, tap = encode(message), self.clients.tap
-        if tap.hearers:
+        if tap.listeners:
             tap.emit(self.session.label, self.session.view.name, "out", json)
         return json

@@ -7,8 +7,8 @@ from functools import partial
 
 import trio
 
-from quasard.upstream.keeper import Settings
 from quasard.upstream.logfile import ServerLog
+from quasard.upstream.ports import Settings
 from quasard.upstream.remote.listens import Listen
 from quasard.upstream.remote.mirror import Mirror
 from quasard.upstream.remote.sse import NotSse, Sse
@@ -18,8 +18,8 @@ from quasard.upstream.remote.trouble import Denied, Lapsed, Refused, Trouble, Un
 from quasard.upstream.remote.web import Web
 from quasard.wire import codes, envelope, headers
 from quasard.wire.codec import Malformed, Message, members_at
-from quasard.wire.link import Link, upstream_id
-from quasard.wire.offer import TOOLS, Ending
+from quasard.wire.description import TOOLS
+from quasard.wire.link import Exit, Link, upstream_id
 from quasard.wire.tap import Tap
 
 _MOST_CALLS = 512  # Each takes a connection. The others wait their turn.
@@ -87,7 +87,7 @@ class HttpConnection:
             connection._closed = True
             connection._finished.set()
 
-    async def wait(self) -> Ending:
+    async def wait(self) -> Exit:
         await self._traffic.ended.wait()
         # The requests on their way will be answered, or refused and so fit to be sent again.
         with trio.move_on_after(_SETTLE_SECONDS):
@@ -103,7 +103,7 @@ class HttpConnection:
         self._nursery.cancel_scope.cancel()
         with trio.CancelScope(shield=True):
             await self._finished.wait()
-            if not (self._traffic.ending and self._traffic.ending.needs_person):
+            if not (self._traffic.ending and self._traffic.ending.needs_user):
                 with trio.move_on_after(_LEAVE_SECONDS):
                     await self._transport.leave()
             await self._web.origin.close()
@@ -139,7 +139,7 @@ class HttpConnection:
         if outgoing.id is not None:
             self._open[outgoing.id] = outgoing
             if link.modern and method == TOOLS.method:
-                link.pending[outgoing.id] = partial(self._mirror.sift, link.pending[outgoing.id])
+                link.edit_reply(outgoing.id, self._mirror.sift)
         # An answer never waits: the server may need it to get past the barrier.
         after, passed = self._barrier if method else None, None
         if method in _BARRIERS:

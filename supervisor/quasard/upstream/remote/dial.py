@@ -8,9 +8,8 @@ import trio
 
 from quasard.config.spec import Remote
 from quasard.host.paths import Places
-from quasard.upstream.keeper import Settings
 from quasard.upstream.logfile import ServerLog
-from quasard.upstream.ports import Connection, StartError
+from quasard.upstream.ports import Connection, Settings, StartError
 from quasard.upstream.remote.connection import HttpConnection
 from quasard.upstream.remote.logins import Vault
 from quasard.upstream.remote.origin import Origin

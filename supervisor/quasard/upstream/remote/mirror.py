@@ -20,15 +20,14 @@ class Mirror:
         tool = self._tools.get(text_at(params, "name")) if self._tools else None
         return headers.for_request(method, params, tool)
 
-    def sift(self, then: Callable[[Message], None], reply: Message) -> None:
-        """Pass on a page of `tools/list`, without the tools that no HTTP client may call."""
+    def sift(self, reply: Message) -> Message:
+        """A page of `tools/list`, without the tools that no HTTP client may call."""
         result = members_at(reply, "result")
         try:
             kept = list(filter(self._is_sound, elements(result.get("tools"))))
         except Malformed:
-            then(reply)
-        else:
-            then(reply | {"result": Raw(encode(result | {"tools": kept}))})
+            return reply
+        return reply | {"result": Raw(encode(result | {"tools": kept}))}
 
     def _is_sound(self, entry: object) -> bool:
         tool = members_at(encode(entry))  # A copy, which does not hold the whole page in memory.

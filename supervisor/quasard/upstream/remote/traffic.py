@@ -12,16 +12,15 @@ import trio
 
 from quasard.config.spec import Backoff
 from quasard.upstream import backoff, inbox
-from quasard.upstream.keeper import Settings
 from quasard.upstream.logfile import ServerLog
+from quasard.upstream.ports import Settings
 from quasard.upstream.remote.events import Event, Events
 from quasard.upstream.remote.origin import Body
 from quasard.upstream.remote.trouble import Denied, Trouble
 from quasard.wire.codec import Message, encode, text_at
 from quasard.wire.envelope import Fault
 from quasard.wire.framing import Oversize
-from quasard.wire.link import Link, upstream_id
-from quasard.wire.offer import Ending
+from quasard.wire.link import Exit, Link, upstream_id
 from quasard.wire.tap import Direction, Tap
 
 LISTEN = "subscriptions/listen"
@@ -61,7 +60,7 @@ class Traffic:
     ) -> None:
         self.link = link
         self.log = log
-        self.ending: Ending | None = None
+        self.ending: Exit | None = None
         self.ended = trio.Event()
         self._nursery = nursery
         self._settings = settings
@@ -92,16 +91,16 @@ class Traffic:
         """Send no more, and have the keeper dial again or wait for a person."""
         if self.ending is None:
             # Never `by_itself`: routing would blame the request, where the network is at fault.
-            self.ending = Ending(
+            self.ending = Exit(
                 str(trouble),
                 by_itself=False,
-                needs_person=isinstance(trouble, Denied),
+                needs_user=isinstance(trouble, Denied),
                 retry_after=trouble.retry_after,
             )
             self.ended.set()
 
     def trace(self, direction: Direction, data: bytes) -> None:
-        if self._tap.hearers:
+        if self._tap.listeners:
             self._tap.emit(f"{self.log.name} (remote)", self.log.name, direction, data)
 
 

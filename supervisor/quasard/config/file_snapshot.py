@@ -16,7 +16,7 @@ _WILD = re.compile(r"[*?\[]")
 
 
 @define
-class Survey:
+class FileSnapshot:
     files: dict[str, tuple[int, ...]] = Factory(dict)
     folders: dict[str, int] = Factory(dict)  # Real paths, with their inode numbers.
     steps: set[str] = Factory(set)  # Each name on the way, links included.
@@ -67,45 +67,47 @@ class Survey:
         return path
 
 
-def survey_file(path: str) -> Survey:
-    survey = Survey()
-    survey.trace(path)
-    survey.note_file(path)
-    return survey
+def snapshot_file(path: str) -> FileSnapshot:
+    snapshot = FileSnapshot()
+    snapshot.trace(path)
+    snapshot.note_file(path)
+    return snapshot
 
 
-def survey_glob(folder: str, glob: str) -> Survey:
+def snapshot_glob(folder: str, glob: str) -> FileSnapshot:
     """`**` is any depth. A match that is a folder stands for all that is in it."""
-    survey = Survey()
+    snapshot = FileSnapshot()
     drive_and_names = os.path.normpath(glob).split(os.sep)
     fixed = next(
         (index for index, name in enumerate(drive_and_names) if _WILD.search(name)),
         len(drive_and_names),
     )
-    start = survey.trace(os.path.join(folder, os.sep.join(drive_and_names[:fixed])))
+    start = snapshot.trace(os.path.join(folder, os.sep.join(drive_and_names[:fixed])))
     if os.path.isfile(start):
-        survey.note_file(start)
+        snapshot.note_file(start)
     pending = [(start, tuple(drive_and_names[fixed:]) or ("**",))]
     visited = set()
-    while pending and len(survey.folders) < MAX_FOLDERS:
+    while pending and len(snapshot.folders) < MAX_FOLDERS:
         place = pending.pop()
         if place not in visited:
             visited.add(place)
-            pending += _list(survey, *place)
-    return survey
+            pending += _list(snapshot, *place)
+    return snapshot
 
 
-def _list(survey: Survey, folder: str, names: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
+def _list(
+    snapshot: FileSnapshot, folder: str, names: tuple[str, ...]
+) -> list[tuple[str, tuple[str, ...]]]:
     """Notes the matches in one folder, and returns where to go on."""
     try:
         with os.scandir(folder) as listing:
             entries = [(entry.name, entry.is_dir(), entry.is_symlink()) for entry in listing]
     except OSError as error:
-        survey.blind |= error.errno in (errno.EMFILE, errno.ENFILE)
+        snapshot.blind |= error.errno in (errno.EMFILE, errno.ENFILE)
         return []
-    survey.note_folder(folder)
+    snapshot.note_folder(folder)
     pattern, rest = names[0], names[1:]
-    survey.listed.setdefault(folder, set()).update([] if rest else [pattern])
+    snapshot.listed.setdefault(folder, set()).update([] if rest else [pattern])
     onward = [(folder, rest)] if pattern == "**" and rest else []
     for name, is_folder, is_link in entries:
         # As in a shell, `*` passes over hidden names, and so over editors' swap files.
@@ -117,5 +119,5 @@ def _list(survey: Survey, folder: str, names: tuple[str, ...]) -> list[tuple[str
         if is_folder and not is_link:
             onward.append((path, names if pattern == "**" else rest or ("**",)))
         elif not is_folder and not rest:
-            survey.note_file(survey.trace(path) if is_link else path)
+            snapshot.note_file(snapshot.trace(path) if is_link else path)
     return onward

@@ -4,37 +4,25 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from functools import partial
 
 import trio
-from attrs import define, evolve, field
+from attrs import evolve
 from loguru import logger
 
-from quasard.config.spec import Backoff, Limits
 from quasard.upstream import backoff, discovery
 from quasard.upstream.handshake import Handshake, Reply
 from quasard.upstream.logfile import ServerLog
-from quasard.upstream.ports import Connection, Dial, Owner, StartError
-from quasard.wire.link import Link
-from quasard.wire.offer import KINDS, Ending, Kind, Listing, Offer
+from quasard.upstream.ports import Connection, Dial, Owner, Settings, StartError
+from quasard.wire.description import KINDS, Kind, Listing, ServerDescription
+from quasard.wire.link import Exit, Link
 
-_STARTING_AT_ONCE = 16
 _TURN_SECONDS = 1  # Then the next may start too, so that a download holds nobody up.
 _PERSON_SECONDS = 3600
 _PROBE_WAITS = 3
-_STOPPED = Ending("was stopped", by_itself=False)
+_STOPPED = Exit("was stopped", by_itself=False)
 
 
-@define
-class Settings:
-    """What all keepers share. A reload changes it in place."""
-
-    backoff: Backoff = field(factory=Backoff)
-    limits: Limits = field(factory=Limits)
-    turns: trio.Semaphore = field(factory=partial(trio.Semaphore, _STARTING_AT_ONCE))
-
-
-class Keeper:
+class ProcessSupervisor:
     def __init__(self, owner: Owner, dial: Dial, settings: Settings, log: ServerLog) -> None:
         self.pid: int | None = None
         self.executable: str | None = None
@@ -82,7 +70,7 @@ class Keeper:
                 self._probe = False
                 continue
             seconds = self._delay_after(ending)
-            plan = "" if ending.needs_person else f"; starting it again in {seconds:.1f} s"
+            plan = "" if ending.needs_user else f"; starting it again in {seconds:.1f} s"
             self._log.event(ending.reason + plan, "WARNING")
             self._news, self._scope = trio.Event(), trio.CancelScope()
             self._owner.lost(ending, seconds)
@@ -94,25 +82,25 @@ class Keeper:
         self._log.event("stopped")
         self._owner.gone(ending)
 
-    def _delay_after(self, ending: Ending) -> float:
+    def _delay_after(self, ending: Exit) -> float:
         policy = self._settings.backoff
         lived = -1 if self._ready_at is None else trio.current_time() - self._ready_at
         if self._first_ping and not self._first_ping.message and ending.by_itself and lived < 1:
             self._owner.facts.dies_on_ping = True
         self._crashes = 0 if lived >= policy.healthy_seconds else self._crashes + 1
-        if ending.needs_person:
+        if ending.needs_user:
             return _PERSON_SECONDS
         asked_for = min(ending.retry_after, _PERSON_SECONDS)
         return max(asked_for, backoff.delay(policy, self._crashes, random.random()))
 
-    async def _live(self) -> Ending:
+    async def _live(self) -> Exit:
         """One process, from its spawn until nothing is left of it."""
         self._handshake = self._ready_at = self._first_ping = None
         self._scope = scope = trio.CancelScope()
-        endings: list[Ending] = []
+        endings: list[Exit] = []
         unread: frozenset[int] = frozenset()
 
-        def end(ending: Ending) -> None:
+        def end(ending: Exit) -> None:
             endings.append(ending)
             scope.cancel()
 
@@ -128,7 +116,7 @@ class Keeper:
                     background.cancel_scope.cancel()
         except Exception:  # noqa: BLE001 - Other servers must not go down with this one.
             logger.exception("the link to {} hit a bug", self._owner.spec.name)
-            endings.append(Ending("was stopped by a bug in Quasar", by_itself=False))
+            endings.append(Exit("was stopped by a bug in Quasar", by_itself=False))
         self._connection = self.pid = None
         ending = endings[0] if endings else _STOPPED
         reason = self._log.masker.text(ending.reason)[:2000]
@@ -136,7 +124,7 @@ class Keeper:
             reason += f" ({last_words})"
         return evolve(ending, reason=reason, unread=unread)
 
-    async def _attend(self, background: trio.Nursery, end: Callable[[Ending], None]) -> None:
+    async def _attend(self, background: trio.Nursery, end: Callable[[Exit], None]) -> None:
         async def watch(connection: Connection) -> None:
             end(await connection.wait())
 
@@ -153,9 +141,9 @@ class Keeper:
                     nursery.start_soon(watch, connection)
                     offer = await self._open(connection.link)
             except StartError as error:
-                end(Ending(str(error)))
+                end(Exit(str(error)))
             except trio.TooSlowError:
-                end(Ending(f"was not ready within startSeconds ({seconds:g})", by_itself=False))
+                end(Exit(f"was not ready within startSeconds ({seconds:g})", by_itself=False))
             else:
                 started.set()
                 self._ready_at = trio.current_time()
@@ -168,7 +156,7 @@ class Keeper:
                 self._owner.ready(offer)
                 nursery.start_soon(self._keep_lists, connection.link, offer)
                 await self._until_hung(connection.link)
-                end(Ending("stopped answering", by_itself=False))
+                end(Exit("stopped answering", by_itself=False))
 
     async def _give_up_turn(self, started: trio.Event) -> None:
         try:
@@ -177,7 +165,7 @@ class Keeper:
         finally:
             self._settings.turns.release()
 
-    async def _open(self, link: Link) -> Offer:
+    async def _open(self, link: Link) -> ServerDescription:
         owner = self._owner
         link.capabilities = owner.capabilities
         self._handshake = Handshake(link, owner.facts, remote=owner.spec.remote)
@@ -197,7 +185,7 @@ class Keeper:
                 lists[kind] = listing
         return evolve(opening, lists=lists)
 
-    async def _read(self, link: Link, opening: Offer, kind: Kind) -> Listing | None:
+    async def _read(self, link: Link, opening: ServerDescription, kind: Kind) -> Listing | None:
         for _ in range(3):  # It may change while it is being read.
             self._outdated.discard(kind)
             most = self._settings.limits.message_bytes
@@ -206,7 +194,7 @@ class Keeper:
                 break
         return listing
 
-    async def _keep_lists(self, link: Link, offer: Offer) -> None:
+    async def _keep_lists(self, link: Link, offer: ServerDescription) -> None:
         restless = 0
         while True:
             while not self._outdated:
@@ -240,7 +228,7 @@ class Keeper:
                 with trio.move_on_after(self._settings.limits.probe_seconds / _PROBE_WAITS):
                     await probe.wait()
                 if link.heard != heard or self._owner.busy:
-                    link.pending.pop(probe.id, None)
+                    link.forget(probe.id)
                     break
             else:
                 return

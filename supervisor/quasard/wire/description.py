@@ -56,7 +56,7 @@ class Listing:
 
 
 @frozen(eq=False)
-class Offer:
+class ServerDescription:
     revision: str
     opening: Message  # The result of `initialize` or of `server/discover`.
     capabilities: dict[str, Any]
@@ -105,7 +105,7 @@ class Facts:
     dies_on_ping: bool = False
     versions: dict[str, str] = field(factory=dict)  # By era: the two may differ.
 
-    def note_version(self, offer: Offer) -> None:
+    def note_version(self, offer: ServerDescription) -> None:
         """Forget what a different version of the server taught us."""
         era = offer.era
         version = text_at(members_at(offer.server_info), "version") or ""
@@ -116,14 +116,3 @@ class Facts:
             self.asks_roots = self.asks_roots_at_start = self.asks_questions = False
             self.dies_on_cancel = self.dies_on_ping = False
         self.versions[era] = version
-
-
-@frozen
-class Ending:
-    """How a process or a remote connection ended."""
-
-    reason: str
-    unread: frozenset[int] = frozenset()  # Requests that it provably never saw.
-    by_itself: bool = True  # False when it was killed, which says nothing about the server.
-    retry_after: float = 0  # The least wait that the server asked for.
-    needs_person: bool = False  # Trying again is of no use until someone acts, as by logging in.

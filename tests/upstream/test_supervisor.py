@@ -8,11 +8,12 @@ import trio
 
 from quasard.config.spec import Backoff, ServerSpec
 from quasard.upstream import backoff
-from quasard.upstream.keeper import Keeper, Settings
 from quasard.upstream.logfile import RotatedFile, ServerLog
+from quasard.upstream.ports import Settings
+from quasard.upstream.supervisor import ProcessSupervisor
 from quasard.wire.codec import members
-from quasard.wire.link import Link
-from quasard.wire.offer import Ending, Facts
+from quasard.wire.description import Facts
+from quasard.wire.link import Exit, Link
 
 
 class Scene:
@@ -29,7 +30,7 @@ class Scene:
         self.ping = {"result": {}}  # None is silence.
         self.starts, self.endings = [], []
         log = ServerLog("a", RotatedFile(str(tmp_path / "log"), lambda: 10_000))
-        self.keeper = Keeper(self, self.dial, Settings(), log)
+        self.keeper = ProcessSupervisor(self, self.dial, Settings(), log)
 
     async def dial(self, nursery):
         self.starts.append(trio.current_time())
@@ -43,7 +44,7 @@ class Scene:
 
     async def wait(self):
         await trio.sleep(self.lives + 0.001)
-        return Ending("crashed", by_itself=False)
+        return Exit("crashed", by_itself=False)
 
     async def close(self):
         return frozenset()
