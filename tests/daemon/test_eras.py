@@ -44,7 +44,15 @@ def test_the_probe_costs_a_legacy_server_no_crash_and_is_not_repeated(
     workspace.control("shutdown")
     workspace.daemon.wait()
     assert workspace.up().agent("a").call("echo") == {}
-    assert len(recorded(tmp_path / "seen", "server/discover")) == 1
+    assert len(recorded(tmp_path / "seen", "server/discover")) == 1 + (behaviour == "exit")
+
+
+def test_one_crash_during_the_probe_does_not_settle_the_era(workspace, tmp_path):
+    inner = mock("--era", "dual")
+    script = f'mkdir {tmp_path}/once 2>/dev/null && {{ read -r line; exit 1; }}; exec "$@"'
+    entry = {"command": "sh", "args": ["-c", script, "sh", inner["command"], *inner["args"]]}
+    row = workspace.up({"a": entry}).row("a")
+    assert (row["era"], row["restarts"], row["learned"]) == ("modern", 0, [])
 
 
 def test_a_modern_server_that_starts_slowly_is_still_found_modern(workspace, tmp_path):

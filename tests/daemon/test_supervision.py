@@ -267,21 +267,38 @@ def test_call_seconds_cancels_upstream(workspace, tmp_path):
     until(lambda: recorded(tmp_path / "seen", "notifications/cancelled"))
 
 
-def test_a_server_that_died_on_a_cancel_is_sent_no_more(workspace, tmp_path):
+def test_a_server_that_died_on_a_cancel_twice_is_sent_no_more(workspace, tmp_path):
     entry = mock("--exit-on", "notifications/cancelled", "--record", tmp_path / "seen")
     agent = workspace.up({"a": entry}).agent("a")
-    agent.notify("notifications/cancelled", requestId=agent.hold("hold", key="x"))
-    until(lambda: workspace.row("a")["restarts"])
+    for deaths, shown in (1, "a cancel once"), (2, "a cancel twice, so it is sent no cancels"):
+        agent.notify("notifications/cancelled", requestId=agent.hold("hold", key="x"))
+        until(lambda: workspace.row("a")["restarts"] == deaths)  # noqa: B023
+        assert shown in workspace.ctl("status", "a").stdout
+        assert shown in workspace.log("a")
     agent.notify("notifications/cancelled", requestId=agent.hold("hold", key="x"))
     agent.call("echo")
-    assert len(recorded(tmp_path / "seen", "notifications/cancelled")) == 1
+    assert len(recorded(tmp_path / "seen", "notifications/cancelled")) == 2
+    workspace.control("restart")
+    assert "cancel" not in workspace.ctl("status", "a").stdout
 
 
-def test_a_server_that_dies_on_a_ping_is_not_probed(workspace):
+def test_good_calls_after_a_cancel_clear_it_of_a_later_crash(workspace, tmp_path):
+    agent = workspace.up({"a": mock("--record", tmp_path / "seen")}, backoff=QUICK).agent("a")
+    for _ in range(3):
+        agent.notify("notifications/cancelled", requestId=agent.hold("hold", key="x"))
+        for _ in range(20):
+            agent.call("echo")
+        with pytest.raises(Refused, match="outcome is unknown"):
+            agent.call("exit")
+    assert len(recorded(tmp_path / "seen", "notifications/cancelled")) == 3
+    assert not any("cancel" in fact for fact in workspace.row("a")["learned"])
+
+
+def test_a_server_that_died_on_a_ping_twice_is_not_probed(workspace):
     workspace.up({"a": mock("--exit-on", "ping")}, wait=False)
-    until(lambda: workspace.row("a")["restarts"] == 1)
+    until(lambda: workspace.row("a")["restarts"] == 2)
     assert workspace.agent("a").call("echo") == {}
-    assert workspace.row("a")["restarts"] == 1
+    assert workspace.row("a")["restarts"] == 2
 
 
 def test_a_changed_watch_file_restarts_the_server(workspace):

@@ -288,6 +288,22 @@ def test_filters_hold_in_every_view_and_restart_nothing(workspace):
     assert single.call("whoami")["pid"] == pid
 
 
+def test_a_request_without_an_id_reaches_no_server(workspace, tmp_path):
+    workspace.up({"a": mock("--record", tmp_path / "seen", denyTools=["exit"])})
+    agent = workspace.agent("a", revision="2025-03-26")
+    agent.call("echo")
+    before = len(recorded(tmp_path / "seen"))
+    agent.notify("tools/call", name="exit")
+    agent.notify("tasks/cancel", taskId="someone else's")
+    agent.write(b'[{"jsonrpc":"2.0","method":"tools/call","params":{"name":"exit"}}]\n')
+    agent.notify("notifications/custom")
+    agent.write(b'{"id":"x","method":"tools/call","params":{"name":"exit","name":"echo"}}\n')
+    agent.reply("x")
+    methods = [message["method"] for _, message in recorded(tmp_path / "seen")[before:]]
+    assert methods == ["notifications/custom", "tools/call"]
+    assert b"exit" not in (tmp_path / "seen").read_bytes()
+
+
 def test_a_list_too_long_for_some_clients_comes_in_pages(workspace):
     workspace.up({"a": mock("--extra-tools", 180_000, "--page", 50_000)})
     agent = workspace.agent("a")

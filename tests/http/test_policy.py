@@ -4,11 +4,10 @@ import json
 import re
 
 import pytest
-from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quasard.config.spec import Http
+from quasard.config.spec import Http, Limits
 from quasard.listeners.http.connection import TICK_SECONDS, Connection
 from quasard.listeners.http.endpoint import Endpoint
 from quasard.listeners.http.guard import Guard
@@ -158,7 +157,7 @@ def test_a_long_call_is_kept_alive_and_keeps_its_session(stage):
 
 def test_a_session_expires_when_idle_and_sooner_if_it_lost_its_stream(stage):
     def alive():
-        return len(stage.router.sessions)
+        return len(stage.router.clients)
 
     _, listening, lost = stage.session(), stage.session(), stage.session()
     stage.connect(request(verb="GET", **listening))
@@ -176,20 +175,20 @@ def test_a_session_expires_when_idle_and_sooner_if_it_lost_its_stream(stage):
 
 
 def test_abandoned_sessions_make_way_before_they_shut_others_out(stage):
-    stage.router.limits = evolve(stage.router.limits, clients=8)
+    stage.router.runtime.set_limits(Limits(clients=8))
     working = stage.session()
     stage.connect(request(CALL, **working)).close()
     for _ in range(7):
         stage.session()
     assert stage.connect(request(message("initialize"))).statuses() == [503]
     stage.wait(65)
-    assert len(stage.router.sessions) == 6
+    assert len(stage.router.clients) == 6
     assert stage.connect(request(message("ping", id=2), **working)).statuses() == [200]
 
 
 def test_what_waits_for_a_stream_is_bounded(stage):
     header = stage.session()
-    (session,) = stage.router.sessions
+    (session,) = stage.router.clients
     for number in range(1000):
         session.notify({"method": "note", "params": {"n": number}})
     kept = re.findall(rb'"n":(\d+)', stage.connect(request(verb="GET", **header)).read())
@@ -258,4 +257,4 @@ def test_any_post_gets_exactly_one_response_and_leaves_nothing(posts):
         stage.wait(10)
         assert len(wire.statuses()) == 1
     stage.wait(3605)
-    assert not stage.router.sessions
+    assert not stage.router.clients

@@ -153,16 +153,17 @@ def test_a_server_that_dies_on_the_probe_and_on_a_cancel(workspace, revision):
     assert (workspace.row("old")["state"], workspace.row("old")["restarts"]) == ("ready", 0)
     alice, bob = workspace.bridge("old", revision=revision), workspace.bridge("old")
 
-    first = alice.call("pid")
-    alice.notify("notifications/cancelled", requestId=alice.hold("hold", key="a"))
-    # It only leaves when it next reads a line, which must not be another client's call.
-    until(lambda: not alive(first))
+    for _ in range(2):
+        pid = alice.call("pid")
+        alice.notify("notifications/cancelled", requestId=alice.hold("hold", key="a"))
+        # It only leaves when it next reads a line, which must not be another client's call.
+        until(lambda: not alive(pid))  # noqa: B023
 
     second, held = bob.call("pid"), bob.hold("hold", key="b")
     alice.notify("notifications/cancelled", requestId=alice.hold("hold", key="a"))
     assert alice.call("release", key="a") == alice.call("release", key="b") == second
     assert bob.value(held) == second
-    assert workspace.row("old")["restarts"] == 1
+    assert workspace.row("old")["restarts"] == 2
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])

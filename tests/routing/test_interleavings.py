@@ -15,8 +15,11 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from quasard.routing import instance, questions
 from quasard.routing.call import Call
+from quasard.routing.processes import questions
+from quasard.routing.processes.lifecycle import State
+from quasard.routing.processes.relay import Relay
+from quasard.routing.servers.server import Server
 from quasard.wire.envelope import Fault
 from tests.support.simulation import Client, World, spec
 
@@ -139,6 +142,21 @@ class Sharing(RuleBasedStateMachine):
                 elif "id" in message:
                     client.asked.append((message, None))
 
+    @invariant()
+    def no_work_is_left_deferred(self):
+        assert not any(self.world.router.runtime._queues)
+
+    @invariant()
+    def the_pools_agree_with_their_processes(self):
+        for server in self.world.router.registry.all:
+            for client, process in server.pool.assigned.items():
+                assert client in process.slot.clients
+                assert process in server.pool.live
+            assert not (server.pool.outdated and server.pool.live), "two versions run at once"
+        for process in self.world.processes:
+            connected = process.routed.state in (State.READY, State.DRAINING)
+            assert process.stopping or connected == (process.routed.relay is not None)
+
     # Servers.
 
     @rule()
@@ -211,13 +229,18 @@ class Sharing(RuleBasedStateMachine):
 
     @rule(which=ANY, delay=st.sampled_from([0, 0, 60]))
     def process_ends(self, which, delay):
-        if process := pick([p for p in self.world.processes if p.state != "down"], which):
+        if process := pick(
+            [p for p in self.world.processes if p.routed.state is not State.BACKOFF], which
+        ):
             self.forget(process)
             process.end(delay)
 
     @rule()
     def processes_settle(self):
-        while waiting := [p for p in self.world.processes if p.stopping or p.state != "up"]:
+        for step in itertools.count():
+            if not (waiting := [process for process in self.world.processes if process.due]):
+                return
+            assert step < 1000, "processes start and stop for ever"
             if waiting[0].stopping:
                 self.forget(waiting[0])
                 waiting[0].end()
@@ -229,24 +252,25 @@ class Sharing(RuleBasedStateMachine):
 
     @rule(name=NAMES, deed=st.sampled_from(["change", "remove", "restart", "stop"]))
     def operate(self, name, deed):
-        server = self.world.router.servers.get(name)
+        server = self.world.router.registry.servers.get(name)
         if deed == "change":
             self.versions[name] = next(self.numbers)
         elif deed == "remove":
             self.versions.pop(name, None)
         elif server and deed == "restart":
-            server.restart(forced=True)
+            self.world.order(name, Server.restart)
         elif server:
-            server.stop(Fault(1001, "stopped"), 30)
+            self.world.order(name, lambda each: each.stop(Fault(1001, "stopped")))
         self.world.apply(*self.specs())
 
     @rule(seconds=st.sampled_from([0, 0.2, 6, 31, 601]))
     def time_passes(self, seconds):
         self.servers_read()
         self.world.pass_time(seconds)
-        # The promise covers what a cancelled call does within GHOST_SECONDS. Later, it is over.
+        # The promise covers what a cancelled call does within CANCELLED_SECONDS. Later, it is over.
         for key, (process, request) in list(self.working.items()):
-            known = process.instance.calls.keys() | process.instance.ghosts.keys()
+            relay = process.routed.relay
+            known = relay.calls.keys() | relay.cancelled.calls.keys()
             if request["id"] not in known:
                 del self.working[key]
 
@@ -275,15 +299,22 @@ class Sharing(RuleBasedStateMachine):
 
     def every_table_is_empty(self):
         router = self.world.router
-        tables = [router.sessions, router.parked, router.tasks, router.task_listens]
+        asking = router.services.asking
+        tables = [
+            router.clients,
+            asking.by_state,
+            asking.by_client,
+            router.services.tasks.by_identity,
+        ]
         tables.append([timer for _, _, timer in self.world.timers if timer.action])
-        for server in router.every_server():
-            tables += [server.waiting, server.leaving, server.watches.by_uri, server.catalog.waits]
-            assert len(server.instances) <= 1
-        for each in (process.instance for process in self.world.processes):
-            tables += [each.calls, each.ghosts, each.users, each.link.pending]
-            tables += [each.rounds.ours, each.rounds.theirs, each.questions.open]
-            tables.append(each.subscribed.uris)
+        for server in router.registry.all:
+            tables += [server.dispatcher.waiting, server.watches.by_uri, server.waiters]
+            tables += [server.pool.assigned, server.pool.processes[1:], server.pool.outdated]
+        for process in self.world.processes:
+            relay = process.routed.relay
+            tables += [relay.calls, relay.cancelled.calls, relay.link.pending, relay.questions.open]
+            tables += [relay.rounds.gathering, relay.rounds.expected, relay.subscriptions.uris]
+            tables.append(process.routed.slot.clients)
         assert not any(tables), tables
 
 
@@ -296,17 +327,17 @@ def test_every_interleaving_keeps_the_rule():
     explore(300)
 
 
-def pick_the_first_suspect(monkeypatch):
-    monkeypatch.setattr(questions.Question, "is_clear", lambda self: True)
+def pick_the_first_candidate(monkeypatch):
+    monkeypatch.setattr(questions, "have_one_client", lambda candidates: True)
 
 
 def send_every_call_again_after_a_crash(monkeypatch):
-    real = instance.Instance.fail_calls
+    real = Relay.fail_calls
 
     def careless(self, why, unread=()):
         real(self, why, frozenset(self.calls))
 
-    monkeypatch.setattr(instance.Instance, "fail_calls", careless)
+    monkeypatch.setattr(Relay, "fail_calls", careless)
 
 
 def ignore_cancels(monkeypatch):
@@ -314,13 +345,13 @@ def ignore_cancels(monkeypatch):
 
 
 def drop_the_calls_of_a_dead_process(monkeypatch):
-    monkeypatch.setattr(instance.Instance, "fail_calls", lambda self, *_: self.calls.clear())
+    monkeypatch.setattr(Relay, "fail_calls", lambda self, *_: self.calls.clear())
 
 
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
-        (pick_the_first_suspect, "stranger"),
+        (pick_the_first_candidate, "stranger"),
         (send_every_call_again_after_a_crash, "ran twice"),
         (ignore_cancels, None),
         (drop_the_calls_of_a_dead_process, "never answered"),

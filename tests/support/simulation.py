@@ -1,13 +1,17 @@
 """The routing core with make-believe servers, clients and time, and no I/O."""
 
+import gc
 import heapq
 import itertools
 import json
+import tracemalloc
 
-from quasard.config.spec import ServerSpec
-from quasard.routing.memory import Memory
+from quasard.config.spec import Limits, ServerSpec
+from quasard.routing.client import Origin
+from quasard.routing.processes.lifecycle import Event, State
+from quasard.routing.processes.reports import Connected, Ended, Listed
 from quasard.routing.router import Router
-from quasard.routing.session import Session
+from quasard.routing.servers.learned import Learned
 from quasard.wire.codec import encode, members
 from quasard.wire.description import TOOLS, Listing, ServerDescription
 from quasard.wire.link import Exit, Link
@@ -32,35 +36,39 @@ class Timer:
 
 
 class Process:
-    """Stands in for a keeper and its child. A test makes each thing happen."""
+    """Stands in for a supervisor and its child. A test makes each thing happen."""
 
     pid = executable = None
     backlog = 0
 
-    def __init__(self, instance):
-        self.instance = instance
-        self.modern = instance.era == "modern"
-        self.state = "starting"
+    def __init__(self, routed):
+        self.routed = routed
+        self.modern = routed.slot.spec.protocol == "modern"
         self.stopping = False
         self.link = None
         self.pipe = []  # Written to it, and not read yet.
 
+    @property
+    def due(self):
+        """Whether it is starting or stopping."""
+        return self.stopping or self.routed.state is State.STARTING
+
     def relist(self, kind):
         """These servers' lists never change."""
+
+    def retry(self, *, reset_backoff):
+        """It comes up when the test says so."""
 
     def stop(self):
         self.stopping = True
 
     def come_up(self):
-        if self.state == "down":
-            self.instance.starting()
-        self.state = "up"
         self.link = Link(lambda message: self.pipe.append(json.loads(encode(message))))
         self.link.speak(MODERN if self.modern else LEGACY)
         tools = Listing.of(TOOLS, [{"name": "work", "inputSchema": {"type": "object"}}], {})
-        offer = ServerDescription(self.link.revision, {}, DECLARED, {TOOLS: tools})
-        self.instance.connected(self.link, offer)
-        self.instance.ready(offer)
+        description = ServerDescription(self.link.revision, {}, DECLARED, {TOOLS: tools})
+        self.routed.handle(Connected(self.link, description))
+        self.routed.handle(Listed(description))
 
     def read(self):
         taken, self.pipe = self.pipe, []
@@ -69,14 +77,11 @@ class Process:
     def say(self, **message):
         self.link.receive(members(json.dumps({"jsonrpc": "2.0", **message}).encode()))
 
-    def end(self, delay=0):
+    def end(self, delay=0, *, by_itself=False):
         unread = frozenset(m["id"] for m in self.read() if "id" in m and "method" in m)
-        self.instance.closing()
-        self.state = "gone" if self.stopping else "down"
-        if self.stopping:
-            self.instance.gone(Exit("was stopped", unread, by_itself=False))
-        else:
-            self.instance.lost(Exit("crashed", unread, by_itself=False), delay)
+        self.routed.handle(Event.EXITED)
+        exit = Exit("was stopped" if self.stopping else "crashed", unread, by_itself=by_itself)
+        self.routed.handle(Ended(exit, None if self.stopping else delay))
 
 
 class Client:
@@ -86,7 +91,7 @@ class Client:
         self.modern = modern
         self.server = server
         self.inbox = []
-        self.session = Session(router, self, server=server, **options)
+        self.session = router.connect(self, Origin(server, **options))
         if not modern:
             self.say(id="hello", method="initialize", params={"capabilities": ABLE})
             self.say(method="notifications/initialized")
@@ -110,7 +115,8 @@ class Client:
 
 
 class World:
-    def __init__(self, *specs):
+    def __init__(self, *specs, **limits):
+        self.limits = Limits(**limits)
         self.time = 0.0
         self.timers = []
         self.launched = []
@@ -120,11 +126,14 @@ class World:
         self.apply(*specs)
 
     def apply(self, *specs):
-        self.router.apply({each.name: each for each in specs})
+        self.router.apply({each.name: each for each in specs}, self.limits)
+
+    def order(self, name, order):
+        self.router.order([self.router.registry.servers[name]], order)
 
     @property
     def processes(self):
-        self.launched = [process for process in self.launched if process.state != "gone"]
+        self.launched = [each for each in self.launched if each.routed.state is not State.GONE]
         return self.launched
 
     def pass_time(self, seconds):
@@ -137,7 +146,7 @@ class World:
 
     def settle(self):
         """Let every process that is starting or stopping get there."""
-        while waiting := [p for p in self.processes if p.stopping or p.state != "up"]:
+        while waiting := [p for p in self.processes if p.due]:
             waiting[0].end() if waiting[0].stopping else waiting[0].come_up()
             self.pass_time(0)
 
@@ -149,18 +158,21 @@ class World:
         heapq.heappush(self.timers, (self.time + seconds, next(self._numbers), timer))
         return timer
 
-    def launch(self, instance):
-        self.launched.append(Process(instance))
+    date = now
+
+    def launch(self, process):
+        self.launched.append(Process(process))
         return self.launched[-1]
 
-    def recall(self, spec):
-        return Memory()
+    def load(self, spec):
+        return Learned()
 
-    def remember(self, spec, memory):
+    def save(self, spec, learned):
         """Nothing is stored."""
 
-    def log(self, server, text):
-        self.logged.append(text)
+    def log(self, server, text, *, verbose=False):
+        if not verbose:
+            self.logged.append(text)
 
     def changed(self):
         """Nobody waits."""
@@ -177,3 +189,18 @@ def busy(world, count, **options):
         client.request(1, "tools/call", {"name": "work"})
     world.settle()
     return clients, [message["id"] for process in world.processes for message in process.read()]
+
+
+def refusals(process):
+    return [(m["id"], m["error"]["message"]) for m in process.read() if "error" in m]
+
+
+def retained(action):
+    """How many bytes `action` leaves allocated."""
+    gc.collect()
+    tracemalloc.start()
+    action()
+    gc.collect()
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return size

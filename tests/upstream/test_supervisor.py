@@ -2,35 +2,46 @@
 
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from quasard.config.spec import Backoff, ServerSpec
+from quasard.routing.processes.facts import Facts
+from quasard.routing.processes.reports import Ended
+from quasard.routing.processes.slot import Key
 from quasard.upstream import backoff
 from quasard.upstream.logfile import RotatedFile, ServerLog
 from quasard.upstream.ports import Settings
 from quasard.upstream.supervisor import ProcessSupervisor
 from quasard.wire.codec import members
-from quasard.wire.description import Facts
 from quasard.wire.link import Exit, Link
 
 
 class Scene:
-    """The keeper's owner and its server, in one."""
+    """The supervisor's `Process` and its server, in one."""
 
-    era = "legacy"
     pid = executable = None
     backlog = 0
 
     def __init__(self, tmp_path):
-        self.spec, self.facts, self.capabilities = ServerSpec("a", None, ""), Facts(), {}
+        spec = ServerSpec("a", None, "", protocol="legacy")
+        self.slot = SimpleNamespace(spec=spec, facts=Facts(), key=Key())
         self.busy = False
         self.lives = 0  # How long each process lasts.
         self.ping = {"result": {}}  # None is silence.
         self.starts, self.endings = [], []
         log = ServerLog("a", RotatedFile(str(tmp_path / "log"), lambda: 10_000))
-        self.keeper = ProcessSupervisor(self, self.dial, Settings(), log)
+        self.supervisor = ProcessSupervisor(self, self.dial, Settings(), log)
+        self._delays, self._due = trio.open_memory_channel(1)
+
+    async def run(self):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.supervisor.run)
+            async for delay in self._due:
+                await trio.sleep(delay)
+                self.supervisor.retry(reset_backoff=False)
 
     async def dial(self, nursery):
         self.starts.append(trio.current_time())
@@ -49,13 +60,10 @@ class Scene:
     async def close(self):
         return frozenset()
 
-    def lost(self, ending, delay):
-        self.endings.append(ending.reason)
-
-    def _ignore(self, *_):
-        """The tests look at starts and endings only."""
-
-    starting = connected = ready = closing = gone = _ignore
+    def handle(self, report):
+        if isinstance(report, Ended) and report.delay is not None:
+            self.endings.append(report.exit.reason)
+            self._delays.send_nowait(report.delay)
 
     @property
     def waits(self):
@@ -65,7 +73,7 @@ class Scene:
 @pytest.fixture
 async def scene(tmp_path, nursery):
     made = Scene(tmp_path)
-    nursery.start_soon(made.keeper.run)
+    nursery.start_soon(made.run)
     return made
 
 
@@ -91,13 +99,15 @@ async def test_a_healthy_run_is_followed_at_once_and_resets_the_count(scene, aut
     assert scene.waits[0] < 0.26
 
 
-async def test_stop_cancels_a_pending_restart_and_hurry_skips_the_wait(scene, autojump_clock):
+async def test_stop_cancels_a_pending_restart_and_a_forced_retry_skips_the_wait(
+    scene, autojump_clock
+):
     await trio.sleep(300)
     starts = len(scene.starts)
-    scene.keeper.hurry()
+    scene.supervisor.retry(reset_backoff=True)
     await trio.sleep(0.01)
     assert len(scene.starts) == starts + 1
-    scene.keeper.stop()
+    scene.supervisor.stop()
     await trio.sleep(3600)
     assert len(scene.starts) == starts + 1
 
@@ -114,7 +124,7 @@ async def test_any_reply_is_life_and_one_that_never_replied_is_left_alone(
     lasting, nursery, ping, autojump_clock
 ):
     lasting.ping = ping
-    nursery.start_soon(lasting.keeper.run)
+    nursery.start_soon(lasting.run)
     await trio.sleep(600)
     assert (len(lasting.starts), lasting.endings) == (1, [])
 
@@ -122,7 +132,7 @@ async def test_any_reply_is_life_and_one_that_never_replied_is_left_alone(
 async def test_silence_ends_a_server_only_while_nobody_waits_for_it(
     lasting, nursery, autojump_clock
 ):
-    nursery.start_soon(lasting.keeper.run)
+    nursery.start_soon(lasting.run)
     await trio.sleep(1)
     lasting.ping, lasting.busy = None, True
     await trio.sleep(86400)
@@ -133,7 +143,7 @@ async def test_silence_ends_a_server_only_while_nobody_waits_for_it(
 
 
 async def test_a_jump_of_the_clock_during_a_probe_kills_nothing(lasting, nursery, autojump_clock):
-    nursery.start_soon(lasting.keeper.run)
+    nursery.start_soon(lasting.run)
     await trio.sleep(1)
     lasting.ping = None
     await trio.sleep(15)

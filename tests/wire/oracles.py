@@ -90,7 +90,7 @@ def deliver(line, limit=10_000):
     """What a server's line causes: replies by call, its other messages, and what is logged."""
     replies, others = {}, []
     link = Link(codec.encode_line)
-    link.on_message = lambda method, message, _: others.append(method)
+    link.attach(lambda method, message, _: others.append(method))
     for number in OPEN_CALLS:
         link.expect(lambda reply, number=number: replies.setdefault(number, reply))
     (framed,) = Framer(limit).feed(line.replace(b"\n", b" ") + b"\n")

@@ -76,6 +76,8 @@ def _facts(server: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "memory", table.size(server["rss_bytes"]) if server.get("rss_bytes") else None
     yield "restarts", server["restarts"]
     yield "last exit", server.get("last_exit")
+    for row, fact in enumerate(server.get("learned", ())):
+        yield "" if row else "learned", fact
     yield "log", _from_home(server.get("log") or "")
     for process in server.get("processes", ()):
         age = process["uptime_seconds"]

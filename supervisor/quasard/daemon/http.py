@@ -12,6 +12,8 @@ from quasard.routing.router import Router
 
 
 class HttpSwitch:
+    """Owns the listener's task, and its address or the reason why it has none."""
+
     def __init__(self, places: Places, world: RealWorld, router: Router) -> None:
         self.url: str | None = None
         self.token: str | None = None

@@ -31,6 +31,8 @@ _LOCK_SECONDS = 5
 
 
 class Daemon:
+    """Owns the daemon's long-running tasks, and the request to stop them."""
+
     def __init__(
         self,
         places: Places,
@@ -43,9 +45,10 @@ class Daemon:
         self.world = world
         self.notifier = notifier
         self.router = Router(world)
-        self.reloader = Reloader(places, world, self.router, watcher, notifier, inherited)
         self.http = HttpSwitch(places, world, self.router)
-        self.reloader.on_config = self.http.configure
+        self.reloader = Reloader(
+            places, world, self.router, self.http, watcher, notifier, inherited
+        )
         self.stop_asked = trio.Event()
 
     async def run(self, config: Config, lock: Lock, signals: AsyncIterator[str]) -> None:
@@ -54,16 +57,19 @@ class Daemon:
             self.reloader.apply(config)
             agents = partial(serve_agent, router, self.world.tap)
             await nursery.start(system.serve, places.agent_socket, agents)
-            commands = partial(serve_control, Control(self).methods())
+            control = Control(
+                places, self.world, router, self.reloader, self.http, self.notifier, self.stop_asked
+            )
+            commands = partial(serve_control, control.methods())
             await nursery.start(system.serve, places.control_socket, commands)
             nursery.start_soon(self.http.run)
             nursery.start_soon(self.reloader.run)
-            nursery.start_soon(self._obey, signals, nursery)
+            nursery.start_soon(self._handle_signals, signals, nursery)
             nursery.start_soon(self._keep_lock, lock)
             if self.notifier.managed:
-                nursery.start_soon(self._report)
+                nursery.start_soon(self._report_status)
             if self.notifier.watchdog_seconds is not None:
-                nursery.start_soon(self._show_life, self.notifier.watchdog_seconds)
+                nursery.start_soon(self._feed_watchdog, self.notifier.watchdog_seconds)
             self.notifier.ready()
             logger.info(
                 "Quasar {} serves {} on {}", __version__, places.config, places.agent_socket
@@ -71,25 +77,25 @@ class Daemon:
             gc.freeze()  # Collections then skip the modules, which keeps them short.
 
             await self.stop_asked.wait()
-            await self._wind_down()
+            await self._shut_down()
             nursery.cancel_scope.cancel()
 
-    async def _wind_down(self) -> None:
+    async def _shut_down(self) -> None:
         router = self.router
         logger.info("stopping")
         self.notifier.stopping()
-        router.shut_down(min(_DRAIN_SECONDS, router.limits.drain_seconds))
+        router.shut_down(min(_DRAIN_SECONDS, router.runtime.limits.drain_seconds))
         with trio.move_on_after(_STOP_SECONDS):
-            await self.world.until(lambda: not any(s.processes for s in router.every_server()))
-        self.world.save_all()
+            await self.world.until(lambda: not any(s.pool.processes for s in router.registry.all))
+        self.world.store.flush()
         with trio.move_on_after(1):
-            while any(each.peer.backlog for each in router.sessions):  # noqa: ASYNC110
+            while any(each.peer.backlog for each in router.clients):  # noqa: ASYNC110
                 await trio.sleep(0.01)
 
-    async def _obey(self, signals: AsyncIterator[str], nursery: trio.Nursery) -> None:
+    async def _handle_signals(self, signals: AsyncIterator[str], nursery: trio.Nursery) -> None:
         async for meaning in signals:
             if meaning == "reload":
-                nursery.start_soon(self.reloader.hang_up)
+                nursery.start_soon(self.reloader.reload_on_signal)
             else:
                 self.stop_asked.set()
 
@@ -104,7 +110,7 @@ class Daemon:
             except OSError:
                 continue  # The listener is about to make the folder again.
 
-    async def _report(self) -> None:
+    async def _report_status(self) -> None:
         said = None
         while True:
             if (line := status.summary(self.router, self.reloader.error)) != said:
@@ -112,7 +118,7 @@ class Daemon:
             await self.world.next_change()
             await trio.sleep(0.2)
 
-    async def _show_life(self, seconds: float) -> None:
+    async def _feed_watchdog(self, seconds: float) -> None:
         while True:
             self.notifier.alive()
             await trio.sleep(seconds)

@@ -25,7 +25,6 @@ from quasard.host.environment import user_environment
 from quasard.host.notify import Notifier
 from quasard.host.paths import Places, find_config
 from quasard.upstream.logfile import RotatedFile
-from quasard.upstream.ports import Settings
 
 EX_CONFIG = 78
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -43,7 +42,7 @@ def main() -> int:
             return 0 if options.background else _fail(f"already running for {places.config}")
         faulthandler.enable()  # systemd's watchdog ends a hung daemon with SIGABRT.
         inherited = None if options.login_env else dict(os.environ)
-        trio.run(_run, places, held, inherited, options.background)
+        trio.run(_run, places, held, inherited, options)
     except ConfigError as error:
         return _fail(str(error), EX_CONFIG)
     except (OSError, ExceptionGroup) as caught:
@@ -68,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--login-env", action="store_true", help="give servers the login shell's environment"
     )
+    parser.add_argument("--verbose", action="store_true", help="log each state of each process")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 
@@ -78,7 +78,10 @@ def _fail(text: str, code: int = 1) -> int:
 
 
 async def _run(
-    places: Places, held: lock.Lock, inherited: Mapping[str, str] | None, background: bool
+    places: Places,
+    held: lock.Lock,
+    inherited: Mapping[str, str] | None,
+    options: argparse.Namespace,
 ) -> None:
     with system.signals() as signals:
         notifier, watcher = Notifier(), Watcher()
@@ -87,27 +90,27 @@ async def _run(
         config = load(places.config, environ)
         run_flags.note_start(places)
         async with system.running(places) as spawner, trio.open_nursery() as nursery:
-            world = RealWorld(places, Settings(), spawner, nursery)
-            world.environ = environ
-            _start_logging(places, world, to_stderr=not background)
+            world = RealWorld(places, environ, spawner, nursery)
+            _start_logging(places, world, options)
             await Daemon(places, world, watcher, notifier, inherited).run(config, held, signals)
             nursery.cancel_scope.cancel()
 
 
-def _start_logging(places: Places, world: RealWorld, *, to_stderr: bool) -> None:
+def _start_logging(places: Places, world: RealWorld, options: argparse.Namespace) -> None:
     file = RotatedFile(places.daemon_log, lambda: world.settings.limits.log_bytes)
 
     def write(record: str) -> None:
-        # Names and last words come from servers, and stderr may be a terminal.
+        # Names and causes of failure come from servers, and stderr may be a terminal.
         text = _CONTROLS.sub("?", world.mask(record))
         file.append(text.encode(errors="replace"))
-        if to_stderr:
+        if not options.background:
             with contextlib.suppress(OSError, UnicodeError):
                 sys.stderr.write(text)
 
     logger.remove()
+    level = "DEBUG" if options.verbose else "INFO"
     # `diagnose` would print the values of variables, and so secrets, in tracebacks.
-    logger.add(write, format=_FORMAT, level="INFO", diagnose=False, backtrace=False)
+    logger.add(write, format=_FORMAT, level=level, diagnose=False, backtrace=False)
 
 
 if __name__ == "__main__":

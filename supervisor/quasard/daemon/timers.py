@@ -12,6 +12,8 @@ from loguru import logger
 
 
 class Timer:
+    """Owns one action until it is due or cancelled."""
+
     __slots__ = ("action",)
 
     def __init__(self, action: Callable[[], None]) -> None:
@@ -22,6 +24,8 @@ class Timer:
 
 
 class Timers:
+    """Owns the heap of timers."""
+
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Timer]] = []
         self._order = count()

@@ -5,67 +5,53 @@ from __future__ import annotations
 from typing import Any
 
 import trio
-from msgspec import Raw
 
-from quasard.routing import names
-from quasard.routing.call import Call
-from quasard.routing.catalog import when_settled
+from quasard.routing.client import Client, Origin
 from quasard.routing.router import Router
-from quasard.routing.server import Server
-from quasard.routing.session import Session
-from quasard.wire import envelope
+from quasard.routing.views.toolset import MERGED
+from quasard.routing.views.waiting import CatalogWait
 from quasard.wire.codec import Message, load
 from quasard.wire.description import TOOLS
 from quasard.wire.envelope import Fault
 
 
-class _Nobody:
-    backlog = 0
-
-    def send(self, message: Message, call: bytes | None) -> None:
-        """It never says `initialized` and sends no request, so nothing comes."""
-
-
 async def find(router: Router, wanted: list[str], params: dict[str, Any]) -> dict[str, Any]:
-    match = params.get("match")
-    session = Session(
-        router, _Nobody(), folder=params.get("cwd"), environ=params.get("env"), casual=True
-    )
-    call = Call(session, TOOLS.method, envelope.request(Raw(b"0"), TOOLS.method), {})
+    match, servers = params.get("match"), router.registry.servers
+    origin = Origin(None, params.get("cwd"), params.get("env") or {}, takes_any_process=True)
+    client, settled = Client(router.runtime, origin), trio.Event()
+    wait = CatalogWait(client, TOOLS, settled.set)
     try:
         # A call to one server's tool should not wait for another server to start.
         meant = [name for name in wanted if match and match.startswith(name + "__")]
-        servers = [router.servers[name] for name in meant or wanted if name in router.servers]
-        settled = trio.Event()
-        when_settled(call, servers, settled.set)
+        wait.begin([servers[name] for name in meant or wanted if name in servers], optional=True)
+        router.runtime.flush()
         await settled.wait()
+        router.registry.check_running()
         found, unavailable = [], {}
         for name in wanted:
             try:
-                found += _tools_of(router.server(name), session, match)
+                found += _tools_of(router, name, client, match)
             except Fault as fault:
                 unavailable[name] = str(fault)
         return {"tools": found, "unavailable": unavailable}
     finally:
-        call.cancel()
-        session.close()
+        wait.cancel()
+        client.close()
 
 
-def _tools_of(server: Server, session: Session, match: str | None) -> list[Message]:
-    offer = server.catalog.offer(session)
-    if offer is None or server.refusal is not None:
-        raise server.catalog.failure(session) or Fault(0, f"{server.name} is still starting")
-    entries = offer.entries(TOOLS)
+def _tools_of(router: Router, name: str, client: Client, match: str | None) -> list[Message]:
+    server = router.registry.server(name)
+    description = server.catalog.description(client)
+    if description is None or server.wanted.refusal is not None:
+        raise server.catalog.failure(client) or Fault(0, f"{name} is still starting")
+    entries = description.entries(TOOLS)
     own = list(entries)
     if match is not None:
-        marked = server.router.index.find(TOOLS, match)
-        guesses = {match, match.removeprefix(server.name + "__")}
-        if marked is not None and marked[0] is server:
-            guesses.add(marked[1])
-        own = [name for name in guesses if name in entries]
+        guesses = {match, match.removeprefix(name + "__")}
+        if (hashed := router.directory.index.find(TOOLS, match)) and hashed[0] is server:
+            guesses.add(hashed[1])
+        own = [tool for tool in guesses if tool in entries]
     return [
-        load(entries[name])
-        | {"server": server.name, "merged_name": names.merged_name(server.name, name)}
-        for name in own
-        if names.allows(server.spec, name)
+        load(entries[tool]) | {"server": name, "merged_name": MERGED.name(name, tool)}
+        for tool in MERGED.allowed(server.wanted.spec, own)
     ]

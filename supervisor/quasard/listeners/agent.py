@@ -6,9 +6,10 @@ import trio
 from loguru import logger
 
 from quasard.host.channel import Channel
-from quasard.routing.batch import Batch
+from quasard.routing.client import Origin
 from quasard.routing.router import Router
-from quasard.routing.session import Session
+from quasard.routing.sessions.batch import Batch
+from quasard.routing.sessions.session import Session
 from quasard.wire import codes, lines
 from quasard.wire.codec import (
     Malformed,
@@ -42,14 +43,17 @@ async def serve_agent(router: Router, tap: Tap, channel: Channel) -> None:
 
 
 class Agent:
+    """Owns one connection to the agent socket: its framing, its batches and its session."""
+
     def __init__(self, router: Router, tap: Tap, channel: Channel) -> None:
         self.session: Session | None = None
         self._router = router
+        self._runtime = router.runtime
         self._tap = tap
         self._channel = channel
-        self._framer = Framer(router.limits.message_bytes)
+        self._framer = Framer(router.runtime.limits.message_bytes)
         self._batches: list[Batch] = []
-        self._turned_away = False
+        self._refused = False
 
     @property
     def backlog(self) -> int:
@@ -75,7 +79,7 @@ class Agent:
 
     def _write(self, message: Message | list[Message]) -> None:
         channel, line = self._channel, encode_line(message)
-        if channel.backlog > self._router.limits.queue_bytes:
+        if channel.backlog > self._runtime.limits.queue_bytes:
             label = self.session.label if self.session else "a client"
             logger.warning("dropped {}: it is not reading, and limits.queueBytes is reached", label)
             channel.close()
@@ -95,7 +99,7 @@ class Agent:
         return encode_line(Fault(codes.OVER_LIMIT, text).reply(message["id"]))
 
     def _receive(self, data: bytes) -> None:
-        self._framer.limit = self._router.limits.message_bytes
+        self._framer.limit = self._runtime.limits.message_bytes
         self._take(self._framer.feed(data))
 
     def _take(self, found: list[bytes | Oversize]) -> None:
@@ -106,7 +110,7 @@ class Agent:
             try:
                 message = members(line)
             except Malformed as error:
-                self._mend(line, error)
+                self._take_malformed(line, error)
                 continue
             session = self.session or self._open(message)
             if session is not None:
@@ -118,31 +122,30 @@ class Agent:
 
     def _open(self, first: Message) -> Session | None:
         """The session that is to take `first`; None if that line is dealt with."""
-        limit = self._router.limits.clients
-        if self._turned_away or len(self._router.sessions) >= limit:
-            self._turned_away = True  # For good, since its choice of view may have gone by.
+        limit = self._runtime.limits.clients
+        if self._refused or len(self._router.clients) >= limit:
+            self._refused = True  # For good, because its `quasar/attach` may have been refused.
             if "id" in first:
                 fault = Fault(codes.OVER_LIMIT, f"{limit} clients are connected (limits.clients)")
                 self._write(fault.reply(first["id"]))
             return None
         if text_at(first, "method") != _ATTACH:
-            self.session = Session(self._router, self)
+            self.session = self._router.connect(self, Origin())
             return self.session
         params = members_at(first, "params")
         given = members_at(params, "env")
-        self.session = Session(
-            self._router,
-            self,
+        origin = Origin(
             server=text_at(params, "server"),
             folder=text_at(params, "cwd"),
             environ={name: text for name in given if (text := text_at(given, name)) is not None},
-            casual=load(params.get("casual")) is True,
+            takes_any_process=load(params.get("casual")) is True,
         )
+        self.session = self._router.connect(self, origin)
         if "id" in first:
             self._write({"jsonrpc": "2.0", "id": first["id"], "result": {}})
         return None
 
-    def _mend(self, line: bytes, error: Malformed) -> None:
+    def _take_malformed(self, line: bytes, error: Malformed) -> None:
         if line.startswith(_BOM):  # PowerShell writes one at the start of a pipe.
             self._take([line.lstrip(_BOM)])
         elif not line.isspace():
@@ -169,4 +172,4 @@ class Agent:
 
     def _trace(self, direction: Direction, line: bytes) -> None:
         if self.session is not None:
-            self._tap.emit(self.session.label, self.session.view.name, direction, line)
+            self._tap.emit(self.session.label, self.session.origin.server, direction, line)

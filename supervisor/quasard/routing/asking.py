@@ -1,163 +1,125 @@
-"""Puts a question to one client, in the way of its era.
+"""Puts a request to a client, in the way of its era.
 
-A legacy client gets a request. A modern one can only be asked in the reply to a call of its own,
-so that call is parked, still open at its server, until the client sends it again with answers.
+A legacy client is sent the request. A modern client can be asked only in the reply to one of its
+calls, so that call is parked: it stays open at its server until the client retries with an answer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
-from quasard.wire import codes, envelope, translate
-from quasard.wire.codec import Message, encode, load, members_at, text_at
+from attrs import define, field
+
+from quasard.routing.call import Call
+from quasard.routing.client import Client
+from quasard.routing.ports import Timer
+from quasard.routing.requests import ClientRequest
+from quasard.routing.roots import LIST_ROOTS, NO_ROOTS, Roots
+from quasard.routing.runtime import Runtime
+from quasard.wire import codes, envelope, revisions, translate
+from quasard.wire.codec import Message, load, members_at, text_at
 from quasard.wire.envelope import Fault
-
-if TYPE_CHECKING:
-    from quasard.routing.call import Call
-    from quasard.routing.session import Session
 
 PARKED_SECONDS = 600
 _STATE_PREFIX = "quasar-parked:"
 
 
-class Asked:
-    """A question on its way to a client or back. `on_answer` runs once, unless it is withdrawn."""
+@define
+class _Parked:
+    """A call between the daemon's `input_required` and the client's retry."""
 
-    def __init__(self, message: Message, on_answer: Callable[[Message], None]) -> None:
-        self.message = message
-        self.on_progress: Callable[[Message], None] | None = None
-        self._on_answer: Callable[[Message], None] | None = on_answer
-        self._retract: Callable[[], None] | None = None
+    call: Call
+    state: str
+    expiry: Timer
+    requests: list[ClientRequest]  # The client has been given the first one.
+    replies: list[Message] = field(factory=list)  # The server's, if it did not wait for the answer.
 
-    @property
-    def open(self) -> bool:
-        return self._on_answer is not None
 
-    def put_to(self, session: Session, call: Call | None) -> None:
-        if not session.modern:
-            self._request(session, call)
+def can_carry(call: Call | None) -> bool:
+    """Whether a modern client may be answered `input_required` on this call."""
+    return call is not None and bool(call.key) and call.method in revisions.ROUND_TRIP_METHODS
+
+
+class Asking:
+    """Owns the parked calls of all clients. A stateless client retries in another session."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.by_state: dict[str, _Parked] = {}
+        self.by_client: dict[Client, dict[Call, _Parked]] = {}
+
+    def ask(self, client: Client, request: ClientRequest, call: Call | None) -> None:
+        if not client.modern:
+            client.requests.send(request, call.key if call else None)
         elif call is None:
-            self.refuse("the client has no call open that could carry the question")
+            request.refuse("the client has no call open that could carry the question")
+        elif call.parked:
+            self.by_client[call.client][call].requests.append(request)
         else:
-            (call.parking or Parking(call)).add(self)
+            self._park(call, request)
 
-    def answer(self, reply: Message) -> None:
-        on_answer, self._on_answer = self._on_answer, None
-        if on_answer is not None:
-            on_answer(reply)
+    def with_roots(self, client: Client, call: Call | None, then: Callable[[Roots], None]) -> None:
+        """Run `then` with the client's roots: now, or once it has been asked."""
+        if client.roots is not None:
+            then(client.roots)
+        elif not client.modern:
+            client.roots_cache.fetch(then, call.key if call else None)
+        elif call is not None and can_carry(call):
+            self.ask(client, ClientRequest(LIST_ROOTS, partial(_roots_answered, call, then)), call)
+        else:
+            then(NO_ROOTS)
 
-    def refuse(self, why: str) -> None:
-        self.answer(Fault(codes.NO_CLIENT, f"Quasar got no answer: {why}").reply())
-
-    def withdraw(self) -> None:
-        if self.open:
-            self._on_answer = None
-            if self._retract is not None:
-                self._retract()
-
-    def _request(self, session: Session, call: Call | None) -> None:
-        identifier = session.router.question_id()
-        key, during = encode(identifier), call.key if call else None
-        message = self.message | {"jsonrpc": "2.0", "id": identifier}
-        params = members_at(message, "params")
-        meta = members_at(params, "_meta")
-        if "progressToken" in meta:
-            message["params"] = params | {"_meta": meta | {"progressToken": identifier}}
-
-        def retract() -> None:
-            if session.asked.pop(key, None) is not None:
-                cancel = envelope.notification("notifications/cancelled", {"requestId": identifier})
-                session.peer.send(cancel, during)
-
-        self._retract = retract
-        session.asked[key] = self
-        session.peer.send(message, during)
-
-
-def input_request(method: str, params: Message) -> Message:
-    """A legacy question as an entry of `inputRequests`."""
-    kept = {key: value for key, value in params.items() if key not in ("elicitationId", "task")}
-    return {"method": method, "params": kept}
-
-
-def input_required(call: Call, fields: Message) -> Message:
-    fields = {"resultType": "input_required"} | fields
-    return envelope.result(
-        None, translate.modern_result("", fields, call.session.view.server_info())
-    )
-
-
-class Parking:
-    """A modern client's call between our `input_required` and its retry."""
-
-    def __init__(self, call: Call) -> None:
-        session = call.session
-        self._call = call
-        self._state = _STATE_PREFIX + session.router.world.token()
-        self._sent: Asked | None = None
-        self._queued: list[Asked] = []
-        self._reply: Message | None = None
-        self._expiry = session.router.world.later(PARKED_SECONDS, call.cancel)
-        call.parking = self
-        session.router.parked[self._state] = self
-        session.parked.add(call)
-
-    def add(self, asked: Asked) -> None:
-        if self._sent is not None:
-            self._queued.append(asked)
-            return
-        self._sent = asked
-        question = input_request(load(asked.message["method"]), members_at(asked.message, "params"))
-        fields = {"inputRequests": {"quasar": question}, "requestState": self._state}
-        self._call.session.answer(self._call, input_required(self._call, fields))
-
-    def hold(self, reply: Message) -> None:
-        """The server finished without waiting for the answer."""
-        self._reply = reply
-
-    def discard(self) -> None:
-        self._leave()
-        for asked in filter(None, (self._sent, *self._queued)):
-            asked.refuse("the client gave up the call")
-
-    def _leave(self) -> None:
-        call = self._call
-        self._expiry.cancel()
-        del call.session.router.parked[self._state]
-        call.session.parked.discard(call)
-        call.parking = None
-
-    def _resume(self, retry: Call) -> None:
-        call, session = self._call, retry.session
-        self._leave()
-        call.session, call.id, call.key = session, retry.id, retry.key
-        call.token, call.log_level = retry.token, retry.log_level
-        session.calls[call.key] = call
-        if self._reply is not None:
-            session.answer(call, self._reply)
-        response: Any = members_at(retry.params, "inputResponses").get("quasar")
-        if self._sent is not None:
-            if response is None:
-                self._sent.refuse("the client's retry held no response to the question")
-            else:
-                self._sent.answer(envelope.result(None, response))
-        for asked in self._queued:
-            if asked.open:
-                asked.put_to(session, None if call.done else call)
-
-    @staticmethod
-    def resumes(retry: Call) -> bool:
-        """If `retry` continues a parked call, join the two. It must never be sent as a new one."""
+    def resume(self, retry: Call) -> Call | None:
+        """The parked call that `retry` continues, if any. `retry` itself must not be sent then."""
         state = text_at(retry.params, "requestState")
         if state is None or not state.startswith(_STATE_PREFIX):
-            return False
-        parking = retry.session.router.parked.get(state)
-        if parking is None or not parking._belongs_to(retry):
+            return None
+        parked, caller = self.by_state.get(state), (retry.method, retry.client.identity)
+        if parked is None or (parked.call.method, parked.call.client.identity) != caller:
             raise Fault(codes.INVALID_PARAMS, "this requestState has expired or was used already")
-        parking._resume(retry)
-        return True
+        self._remove(parked)
+        call, (asked, *queued) = parked.call, parked.requests
+        call.resume(retry, next(iter(parked.replies), None))
+        response = members_at(retry.params, "inputResponses").get("quasar")
+        if response is None:
+            asked.refuse("the client's retry held no response to the question")
+        else:
+            asked.answer(envelope.result(None, response))
+        for request in queued:
+            if request.open:
+                self.ask(call.client, request, None if call.outcome else call)
+        return call
 
-    def _belongs_to(self, retry: Call) -> bool:
-        call = self._call
-        return call.method == retry.method and call.session.identity == retry.session.identity
+    def cancel_parked(self, client: Client) -> None:
+        for parked in list(self.by_client.get(client, {}).values()):
+            self._give_up(parked.state)
+
+    def _park(self, call: Call, request: ClientRequest) -> None:
+        state = _STATE_PREFIX + self._runtime.host.token()
+        expiry = self._runtime.later(PARKED_SECONDS, partial(self._give_up, state))
+        parked = self.by_state[state] = _Parked(call, state, expiry, [request])
+        self.by_client.setdefault(call.client, {})[call] = parked
+        method, params = load(request.message["method"]), members_at(request.message, "params")
+        requests = {"quasar": translate.input_request(method, params)}
+        reply = translate.input_required(requests, state, call.client.server_info())
+        call.park(reply, lambda _, final: parked.replies.append(final) if final else None)
+
+    def _give_up(self, state: str) -> None:
+        parked = self.by_state[state]
+        parked.call.cancel()
+        self._remove(parked)
+        for request in parked.requests:
+            request.refuse("the client gave up the call")
+
+    def _remove(self, parked: _Parked) -> None:
+        client = parked.call.client
+        parked.expiry.cancel()
+        del self.by_state[parked.state], self.by_client[client][parked.call]
+        if not self.by_client[client]:
+            del self.by_client[client]
+
+
+def _roots_answered(call: Call, then: Callable[[Roots], None], reply: Message) -> None:
+    roots = Roots.from_reply(reply)
+    if call.outcome is None:
+        call.client.roots_cache.store(roots)
+    then(roots)

@@ -1,159 +1,183 @@
-"""One client's request, from its arrival to its one answer."""
+"""One request of a client, from its arrival to its one outcome."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from enum import StrEnum, auto
+from typing import Any
 
 from msgspec import Raw
 
-from quasard.wire import envelope, revisions, translate
-from quasard.wire.codec import Message
+from quasard.routing.client import Client
+from quasard.routing.ports import Timer
+from quasard.wire import codes, envelope, revisions, translate
+from quasard.wire.codec import NULL, Message, members_at, text_at
 from quasard.wire.envelope import Fault
+from quasard.wire.link import Link
 
-if TYPE_CHECKING:
-    from quasard.routing.asking import Parking
-    from quasard.routing.instance import Instance
-    from quasard.routing.ports import Timer
-    from quasard.routing.server import Server
-    from quasard.routing.session import Session
-    from quasard.wire.link import Link
+
+class Outcome(StrEnum):
+    """How a call ended."""
+
+    OK = auto()
+    ERROR = auto()  # The server answered with an error.
+    CANCELLED = auto()
+    REFUSED = auto()  # The call was not run.
+    UNKNOWN = auto()  # The call may have run.
+
+
+# A link makes up error replies with these codes when it cannot carry a call or its reply.
+_LINK_OUTCOMES = {codes.UNAVAILABLE: Outcome.REFUSED, codes.OUTCOME_UNKNOWN: Outcome.UNKNOWN}
+_OK = Outcome.OK  # Looking up an enum member is slow enough to matter here.
+
+# Takes a call's reply, or None if the call was cancelled.
+Deliver = Callable[["Call", Message | None], None]
+# Makes a call's holder let go of it. The second argument is the client's reason for a cancel.
+Release = Callable[["Call", Any], object]
 
 
 class Call:
-    # Defaults live on the class, since most calls never change them and creation is hot.
+    """Owns the request and its outcome. Whoever has the call registers itself with `hold`."""
+
+    # The defaults are class attributes, because most calls never change them.
+    meta: Message | None = None
     token: Any = None  # The client's progress token.
     log_level: str | None = None
-    edited = False  # Whether `params` differs from what the message holds.
-    done = False
+    outcome: Outcome | None = None
+    server: str | None = None
     started = 0.0
-    server: Server | None = None
-    instance: Instance | None = None  # Set while a process has the call.
     upstream_id = 0
     rounds = 0
-    timer: Timer | None = None
-    parking: Parking | None = None
-    # Stops whatever the call waits for, other than a server's reply.
-    abandon: Callable[[], None] | None = None
-    # Takes over from `Instance.send` once the call has a process.
-    runner: Callable[[Call, Instance], None] | None = None
-    # Sees the reply before the client does, and returns it, or None if nobody is to get it.
-    on_finish: Callable[[Message], Message | None] | None = None
+    parked = False
+    _edited = False  # Whether `params` differs from what `message` holds.
+    _release: Release | None = None
+    _deadline: Timer | None = None
+    _on_outcome: Callable[[Call], None] | None = None
+    _edit_reply: Callable[[Message], Message] | None = None
 
     def __init__(
-        self, session: Session, method: str, message: Message, params: Message, size: int = 0
-    ) -> None:
-        self.session = session
+        self, client: Client, method: str, message: Message, params: Message, deliver: Deliver,
+        size: int = 0,
+    ) -> None:  # fmt: skip
+        self.client = client
         self.method = method
         self.message = message
         self.params = params
-        self.meta: Message | None = None
         self.size = size
         self.id = message["id"]
-        self.key = bytes(self.id)
+        self.key = bytes(self.id)  # Empty for an internal call.
+        self._deliver = deliver
+        if "_meta" in params:
+            self.meta = meta = members_at(params["_meta"])
+            if meta.get("progressToken", NULL) != NULL:
+                self.token = meta["progressToken"]
 
     @classmethod
-    def on_behalf_of(
-        cls, session: Session, method: str, params: Message, then: Callable[[Message], None]
-    ) -> Call:
-        """A request that the daemon makes for a client, and whose reply goes to `then`."""
-        call = cls(session, method, envelope.request(b"", method, params), params)
-        call.on_finish = then
-        session.errands.add(call)
-        return call
+    def internal(cls, client: Client, method: str, params: Message, deliver: Deliver) -> Call:
+        """A request that the daemon makes on a client's behalf."""
+        return cls(client, method, envelope.request(b"", method, params), params, deliver)
+
+    def read_log_level(self, meta: Message) -> None:
+        level = text_at(meta, revisions.LOG_LEVEL_KEY)
+        if level not in revisions.LOG_LEVELS:
+            raise Fault(codes.INVALID_PARAMS, f"{revisions.LOG_LEVEL_KEY} is not a log level")
+        self.log_level = level
 
     def set_param(self, name: str, value: Any) -> None:
         self.params[name] = value
-        self.edited = True
+        self._edited = True
 
-    def outgoing(self, link: Link, identifier: int) -> Message:
-        """The request as this link's server is to see it."""
-        message = self.message
-        message["id"] = identifier
-        meta = self.meta
+    def edit_reply(self, edit: Callable[[Message], Message]) -> None:
+        self._edit_reply = edit
+
+    def routed(
+        self, server: str, now: float, on_outcome: Callable[[Call], None], deadline: Timer | None
+    ) -> None:
+        self.server, self.started = server, now
+        self._on_outcome, self._deadline = on_outcome, deadline
+
+    def hold(self, release: Release) -> None:
+        """Replace the holder. `release` runs when the call ends, whatever ends it."""
+        self._release = release
+
+    def send(self, link: Link, identifier: int, release: Release) -> None:
+        """Write the request in the era of `link`, under an id that is also its progress token."""
+        message, meta, client = self.message, self.meta, self.client
+        self.upstream_id = message["id"] = identifier
+        self._release = release
         if meta is not None and self.token is not None:
             meta["progressToken"] = identifier
             self.set_param("_meta", meta)
-        if link.modern:
-            if meta is None or not self.session.modern:
-                self._add_envelope()
-        elif self.session.modern:
-            self._strip_envelope()
-        if self.edited:
-            message["params"] = self.params
-        return message
-
-    def _add_envelope(self) -> None:
-        session = self.session
-        meta = (self.meta or {}) | session.envelope()
-        if not session.modern:
+        if link.modern and not client.modern:
             self.params.pop("task", None)
-            # A legacy client that set no level gets whatever the server cares to send.
-            meta[revisions.LOG_LEVEL_KEY] = session.log_level or "debug"
-        self.set_param("_meta", meta)
+            # A legacy client that has set no level expects every log message.
+            level = {revisions.LOG_LEVEL_KEY: client.log_level or "debug"}
+            self.set_param("_meta", (meta or {}) | client.envelope() | level)
+        elif link.modern and "_meta" not in self.params:
+            self.set_param("_meta", meta or client.envelope())
+        elif client.modern and not link.modern:
+            self.params, self._edited = translate.legacy_params(self.params, meta), True
+        if self._edited:
+            message["params"] = self.params
+        link.send(message)
 
-    def _strip_envelope(self) -> None:
-        params, self.edited = self.params, True
-        for name in ("_meta", "inputResponses", "requestState"):
-            params.pop(name, None)
-        meta = {k: v for k, v in (self.meta or {}).items() if k not in revisions.ENVELOPE_KEYS}
-        if meta:
-            params["_meta"] = meta
+    def next_round(self, responses: Message, state: Any) -> None:
+        """Turn the request into the retry that a modern server's `input_required` asked for."""
+        self.rounds += 1
+        for name, value in ("inputResponses", responses), ("requestState", state):
+            self.params.pop(name, None)
+            if value:
+                self.set_param(name, value)
 
-    def shed(self) -> None:
-        """Let go of the request's line, of which every `Raw` in it is a view."""
+    def park(self, reply: Message, deliver: Deliver) -> None:
+        """Answer the client with `reply`, but stay open. The real reply will go to `deliver`."""
+        self._deliver(self, reply)
+        self._deliver, self.parked = deliver, True
+
+    def resume(self, retry: Call, reply: Message | None) -> None:
+        """Take the place of the client's `retry`. `reply` is one that came while parked."""
+        self.client, self.id, self.key = retry.client, retry.id, retry.key
+        self.token, self.log_level = retry.token, retry.log_level
+        self._deliver, self.parked = retry._deliver, False
+        if reply is not None:
+            self._deliver(self, reply)
+
+    def drop_payload(self) -> None:
+        """Free the request's line, which every `Raw` taken from it keeps in memory."""
         self.message, self.params, self.meta = {}, {}, None
         self.id, self.token = Raw(self.key), self.token and self.token.copy()
 
     def finish(self, reply: Message) -> None:
-        if self.done:
-            return
-        self._close()
-        if self.on_finish is not None:
-            final = self.on_finish(reply)
-            if final is None:
-                return
-            reply = final
-        if self.server is not None:
-            self.server.tally.add(self.session.now() - self.started, "error" in reply)
-        if self.parking is None:
-            self.session.answer(self, reply)
+        """End with a server's reply."""
+        if "error" not in reply:
+            self._end(_OK, reply, None)
         else:
-            self.parking.hold(reply)
+            code = envelope.error_code(reply)
+            made_up = _LINK_OUTCOMES.get(code) if type(code) is int else None
+            self._end(made_up or Outcome.ERROR, reply, None)
 
     def succeed(self, result: Message) -> None:
-        """Answer with a result that the daemon composed."""
-        if self.session.modern:
-            result = translate.modern_result(self.method, result, self.session.view.server_info())
-        self.finish(envelope.result(None, result))
+        """End with a result that the daemon composed."""
+        if self.client.modern:
+            result = translate.modern_result(self.method, result, self.client.server_info())
+        self._end(_OK, envelope.result(None, result), None)
 
-    def fail(self, fault: Fault) -> None:
-        """Answer with an error, and tell a server that has the call to drop it."""
-        self._withdraw(None)
-        self.finish(fault.reply())
+    def fail(self, fault: Fault, outcome: Outcome = Outcome.REFUSED) -> None:
+        self._end(outcome, fault.reply(), None)
 
     def cancel(self, reason: Any = None) -> None:
-        """The client wants no answer."""
-        if self.session.calls.get(self.key) is self:
-            del self.session.calls[self.key]
-        if not self.done:
-            self._withdraw(reason)
-            self._close()
-        if self.parking is not None:
-            self.parking.discard()
+        self._end(Outcome.CANCELLED, None, reason)
 
-    def _withdraw(self, reason: Any) -> None:
-        if self.instance is not None:
-            self.instance.withdraw(self, reason)
-
-    def _close(self) -> None:
-        self.done = True
-        if self.server is not None and self.server.waiting:
-            self.server.dequeue(self)
-        if not self.key:
-            self.session.errands.discard(self)
-        if self.timer is not None:
-            self.timer.cancel()
-        if self.abandon is not None:
-            abandon, self.abandon = self.abandon, None
-            abandon()
+    def _end(self, outcome: Outcome, reply: Message | None, reason: Any) -> None:
+        if self.outcome is not None:
+            return
+        self.outcome = outcome
+        if self._release is not None:
+            self._release(self, reason)
+        if self._deadline is not None:
+            self._deadline.cancel()
+        if self._on_outcome is not None:
+            self._on_outcome(self)
+        if self._edit_reply is not None and reply is not None:
+            reply = self._edit_reply(reply)
+        self._deliver(self, reply)

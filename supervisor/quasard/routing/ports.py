@@ -1,36 +1,25 @@
-"""All that routing knows of the outside: things with a synchronous method or two."""
-
-from __future__ import annotations
+"""All that routing knows of the outside. None of these methods calls back into routing."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from quasard.config.spec import ServerSpec
-    from quasard.routing.instance import Instance
-    from quasard.routing.memory import Memory
-    from quasard.wire.codec import Message
-    from quasard.wire.description import Kind
+from quasard.wire.codec import Message
+from quasard.wire.description import Kind
 
 
 class Peer(Protocol):
+    """The connection to one client."""
+
     @property
     def backlog(self) -> int:
         """Bytes sent that the client has not read."""
 
     def send(self, message: Message, call: bytes | None) -> None:
-        """Deliver to the client, without calling back into routing.
-
-        `call` is the JSON id of the client's request that this answers or belongs to, if any.
-        """
+        """`call` is the JSON id of the client's request that `message` belongs to, if any."""
 
 
-class Timer(Protocol):
-    def cancel(self) -> None: ...
-
-
-class Process(Protocol):
-    """Keeps one process alive, and reports to its `Instance` later, never from these methods."""
+class Supervisor(Protocol):
+    """The task that spawns and watches one server process."""
 
     pid: int | None
     executable: str | None
@@ -41,25 +30,27 @@ class Process(Protocol):
 
     def relist(self, kind: Kind) -> None: ...
 
-    def hurry(self) -> None:
-        """Skip what is left of a backoff."""
+    def retry(self, *, reset_backoff: bool) -> None:
+        """Spawn the process again, after it was lost."""
 
     def stop(self) -> None: ...
 
 
-class World(Protocol):
-    now: Callable[[], float]
+class Timer(Protocol):
+    """An action that is due later."""
+
+    def cancel(self) -> None: ...
+
+
+class Host(Protocol):
+    """The clocks, the logs and the source of randomness."""
+
+    now: Callable[[], float]  # Monotonic seconds.
+    date: Callable[[], float]  # Seconds since the epoch.
 
     def later(self, seconds: float, action: Callable[[], None]) -> Timer: ...
 
-    def launch(self, instance: Instance) -> Process: ...
-
-    def recall(self, spec: ServerSpec) -> Memory: ...
-
-    def remember(self, spec: ServerSpec, memory: Memory) -> None: ...
-
-    def log(self, server: str, text: str) -> None:
-        """Write to that server's log."""
+    def log(self, server: str, text: str, *, verbose: bool = False) -> None: ...
 
     def changed(self) -> None:
         """Some server's state may differ now."""

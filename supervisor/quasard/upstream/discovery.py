@@ -20,24 +20,24 @@ _OPTIONAL_SECONDS = 10
 
 
 async def read_list(
-    link: Link, opening: ServerDescription, kind: Kind, most_bytes: int
+    link: Link, description: ServerDescription, kind: Kind, most_bytes: int
 ) -> Listing | None:
     """None if the server has no such list, or will not give it."""
-    declared = opening.declares(kind.capability)
+    declared = description.declares(kind.capability)
     # Hand-written servers often have tools and declare nothing.
-    if not declared and (kind is not TOOLS or opening.capabilities):
+    if not declared and (kind is not TOOLS or description.capabilities):
         return None
     essential = declared and kind is TOOLS
     with trio.move_on_after(math.inf if essential else _OPTIONAL_SECONDS):
         try:
-            return await _drain(link, kind, most_bytes)
+            return await _read_pages(link, kind, most_bytes)
         except StartError:
             if essential:
                 raise
     return None
 
 
-async def _drain(link: Link, kind: Kind, most_bytes: int) -> Listing | None:
+async def _read_pages(link: Link, kind: Kind, most_bytes: int) -> Listing | None:
     items: list[Any] = []
     cursors: set[str | None] = {None}
     params: Message = {}
@@ -67,7 +67,7 @@ async def _drain(link: Link, kind: Kind, most_bytes: int) -> Listing | None:
         result.pop("nextCursor", None)
         if extra is None:
             extra = {key: value.copy() for key, value in result.items()}
-        if cursor in cursors:  # The end, or a server that goes round in circles.
+        if cursor in cursors:  # The end, or a server that repeats its cursors.
             return Listing.of(kind, items, extra)
         cursors.add(cursor)
         params = {"cursor": cursor}

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import trio
 
 from quasard.config.spec import Era
+from quasard.routing.processes.facts import Evidence
 from quasard.upstream.ports import StartError
-from quasard.wire import envelope, revisions
+from quasard.wire import codes, envelope, revisions
 from quasard.wire.codec import Message, load, members_at, text_at
-from quasard.wire.description import Facts, ServerDescription
+from quasard.wire.description import ServerDescription
 from quasard.wire.link import QUASAR_INFO, Link
 
 # Some servers ignore what they do not know. Slow ones lose nothing by this: a late reply counts.
 SILENCE_SECONDS = 1
-_MOST_UNHEARD = 64
+_MOST_EARLY = 64
+# These tell of a fault in the server or on the way to it, and not of an unknown method.
+_FAILURES = (codes.INTERNAL_ERROR, codes.OUTCOME_UNKNOWN)
 
 
 class Reply:
-    """A request of the daemon's own, and its reply once that has come."""
+    """Owns one request of the daemon's own, and its reply once that has come."""
 
     def __init__(self, link: Link, method: str, params: Message) -> None:
         self.message: Message = {}
@@ -51,42 +55,56 @@ class Discovery(Reply):
 
 
 class Handshake:
-    def __init__(self, link: Link, facts: Facts, *, remote: bool) -> None:
+    """Owns the state of one handshake. It tells `observe` which eras the server takes."""
+
+    def __init__(self, link: Link, observe: Callable[[Evidence], None], *, remote: bool) -> None:
         self._link = link
-        self._facts = facts
+        self._observe = observe
         # Over HTTP every request is answered, so silence says nothing about the era.
         self._patience = math.inf if remote else SILENCE_SECONDS
         self.probing = False  # True while the probe may be what kills the server.
-        self.unheard: list[tuple[str, Message]] = []  # What came before anyone could take it.
-        link.on_message = self._early
+        self.early: list[Message] = []  # What the server sent before the handshake was done.
+        link.attach(self._early)
 
-    async def run(self, era: Era | None, *, probe: bool) -> ServerDescription:
-        """The offer, still without lists. `era` is pinned by the file or by the sharing key."""
+    async def run(self, era: Era | None, speaks_modern: bool | None) -> ServerDescription:
+        """The description, still without lists. `era` is pinned by the file or the sharing key."""
         if era == "modern":
             reply = await self._discover().wait()
-            if offer := self._modern(reply):
-                return offer
-            self._facts.speaks_modern = None
+            if description := self._modern(reply):
+                return description
+            self._observe(Evidence.DROPPED_DISCOVER)
             raise StartError(f"does not speak MCP {revisions.MODERN}: {_complaint(reply)}")
         discovery = None
-        if era is None and probe and self._facts.speaks_modern is not False:
-            self.probing = not self._facts.speaks_modern
+        if era is None and speaks_modern is not False:
+            self.probing = not speaks_modern
             discovery = self._discover()
             with trio.move_on_after(self._patience if self.probing else math.inf):
                 await discovery.wait()
-            if offer := self._modern(discovery.message):
-                return offer
+            if description := self._modern(discovery.message):
+                return description
         reply = await self._initialize().wait()
         self.probing = False
         if "result" in reply:
             if discovery is not None:
-                self._link.forget(discovery.id)
-                self._facts.speaks_modern = _offers_modern(discovery.message)
+                self._judge(discovery.message)
+                if not discovery.message:  # A server that is only slow may still answer.
+                    self._link.redirect(discovery.id, self._judge)
             return self._legacy(reply)
         # A slow modern server has accepted the probe by now, or one was never sent.
-        if era is None and (offer := self._modern(await self._last_chance(discovery))):
-            return offer
+        if era is None and (description := self._modern(await self._last_chance(discovery))):
+            return description
+        if speaks_modern and envelope.error_code(reply) == codes.UNSUPPORTED_VERSION:
+            self._observe(Evidence.REFUSED_INITIALIZE)
         raise StartError(f"refused initialize: {_complaint(reply)}")
+
+    def _judge(self, reply: Message) -> None:
+        """Report what a server that took `initialize` made of the probe."""
+        if _offers_modern(reply):
+            self._observe(Evidence.TOOK_DISCOVER)
+        elif envelope.error_code(reply) in _FAILURES:
+            self._observe(Evidence.FAILED_ON_DISCOVER)
+        else:
+            self._observe(Evidence.REFUSED_DISCOVER)
 
     async def _last_chance(self, discovery: Reply | None) -> Message:
         discovery = discovery or self._discover()
@@ -110,27 +128,30 @@ class Handshake:
     def _modern(self, reply: Message) -> ServerDescription | None:
         if not _offers_modern(reply):
             return None
-        self.probing, self._facts.speaks_modern = False, True
-        return self._offer(revisions.MODERN, reply)
+        self.probing = False
+        self._observe(Evidence.TOOK_DISCOVER)
+        return self._describe(revisions.MODERN, reply)
 
     def _legacy(self, reply: Message) -> ServerDescription:
         said = text_at(members_at(reply, "result"), "protocolVersion") or revisions.LEGACY[0]
-        self._facts.speaks_legacy = True
-        offer = self._offer(min(said, revisions.LATEST_LEGACY), reply)
+        self._observe(Evidence.TOOK_INITIALIZE)
+        description = self._describe(min(said, revisions.LATEST_LEGACY), reply)
         self._link.send(envelope.notification("notifications/initialized"))
-        return offer
+        return description
 
-    def _offer(self, revision: str, reply: Message) -> ServerDescription:
+    def _describe(self, revision: str, reply: Message) -> ServerDescription:
         self._link.speak(revision)
-        opening = members_at(reply, "result")
-        declared = load(opening.get("capabilities"))
-        return ServerDescription(revision, opening, declared if isinstance(declared, dict) else {})
+        handshake = members_at(reply, "result")
+        declared = load(handshake.get("capabilities"))
+        return ServerDescription(
+            revision, handshake, declared if isinstance(declared, dict) else {}
+        )
 
     def _early(self, method: str, message: Message, _: int | None) -> None:
         if method == "ping" and "id" in message:
             self._link.send(envelope.result(message["id"], {}))
-        elif len(self.unheard) < _MOST_UNHEARD:
-            self.unheard.append((method, message))
+        elif len(self.early) < _MOST_EARLY:
+            self.early.append(message)
 
 
 def _offers_modern(reply: Message) -> bool:

@@ -90,7 +90,7 @@ class ServerLog:
         """The last lines of stderr, from the latest run that wrote any."""
         return self._tail.decode(errors="replace").splitlines()[-20:]
 
-    def last_words(self) -> str:
+    def likely_cause(self) -> str:
         """The line of this run's stderr that most likely says why it failed."""
         lines = [line.strip() for line in self.tail() if line.strip()] if self._run_tail else []
         telling = [line for line in lines if _COMPLAINT.search(line) and not line.startswith("at ")]

@@ -1,16 +1,15 @@
-"""What a keeper needs on either side: a connection below, and an owner to report to."""
+"""What a supervisor is given: the settings, and a way to connect to its server."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import trio
 from attrs import define, field
 
-from quasard.config.spec import Backoff, Era, Limits, ServerSpec
-from quasard.wire.description import Facts, Kind, Listing, ServerDescription
+from quasard.config.spec import Backoff, Limits
 from quasard.wire.link import Exit, Link
 
 _STARTING_AT_ONCE = 16
@@ -18,11 +17,14 @@ _STARTING_AT_ONCE = 16
 
 @define
 class Settings:
-    """What all supervisors share. A reload changes it in place."""
+    """Owns what all supervisors share: the settings in force, and the limit on parallel starts."""
 
     backoff: Backoff = field(factory=Backoff)
     limits: Limits = field(factory=Limits)
-    turns: trio.Semaphore = field(factory=partial(trio.Semaphore, _STARTING_AT_ONCE))
+    starts: trio.Semaphore = field(factory=partial(trio.Semaphore, _STARTING_AT_ONCE))
+
+    def update(self, backoff: Backoff, limits: Limits) -> None:
+        self.backoff, self.limits = backoff, limits
 
 
 class StartError(Exception):
@@ -48,32 +50,3 @@ class Connection(Protocol):
 
 # The nursery is for the connection's own tasks, and is cancelled after `close`.
 Dial = Callable[[trio.Nursery], Awaitable[Connection]]
-
-
-class Owner(Protocol):
-    spec: ServerSpec
-    facts: Facts
-
-    @property
-    def era(self) -> Era | None:
-        """The era to speak, or None to find out."""
-
-    @property
-    def capabilities(self) -> dict[str, Any]: ...
-
-    @property
-    def busy(self) -> bool: ...
-
-    def starting(self) -> None: ...
-
-    def connected(self, link: Link, opening: ServerDescription) -> None: ...
-
-    def ready(self, offer: ServerDescription) -> None: ...
-
-    def relisted(self, kind: Kind, listing: Listing | None) -> None: ...
-
-    def closing(self) -> None: ...
-
-    def lost(self, ending: Exit, delay: float) -> None: ...
-
-    def gone(self, ending: Exit) -> None: ...

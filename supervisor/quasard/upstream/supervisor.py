@@ -1,7 +1,8 @@
-"""Keeps one process alive: start, handshake, list, watch, and start again."""
+"""Runs one process: spawn, handshake, list, check for hangs, and spawn again when told to."""
 
 from __future__ import annotations
 
+import json
 import random
 from collections.abc import Callable
 
@@ -9,24 +10,32 @@ import trio
 from attrs import evolve
 from loguru import logger
 
+from quasard.routing.processes.facts import Evidence
+from quasard.routing.processes.lifecycle import Event
+from quasard.routing.processes.process import Process
+from quasard.routing.processes.reports import Connected, Ended, Listed, Relisted
+from quasard.routing.processes.slot import ANY_CLIENT
 from quasard.upstream import backoff, discovery
 from quasard.upstream.handshake import Handshake, Reply
 from quasard.upstream.logfile import ServerLog
-from quasard.upstream.ports import Connection, Dial, Owner, Settings, StartError
+from quasard.upstream.ports import Connection, Dial, Settings, StartError
 from quasard.wire.description import KINDS, Kind, Listing, ServerDescription
 from quasard.wire.link import Exit, Link
 
-_TURN_SECONDS = 1  # Then the next may start too, so that a download holds nobody up.
-_PERSON_SECONDS = 3600
+_START_SLOT_SECONDS = 1  # Then the next may start too, so that a download holds nobody up.
+_LONGEST_WAIT_SECONDS = 3600
 _PROBE_WAITS = 3
 _STOPPED = Exit("was stopped", by_itself=False)
 
 
 class ProcessSupervisor:
-    def __init__(self, owner: Owner, dial: Dial, settings: Settings, log: ServerLog) -> None:
+    """Owns one child process or remote connection at a time, and the count of its crashes."""
+
+    def __init__(self, process: Process, dial: Dial, settings: Settings, log: ServerLog) -> None:
         self.pid: int | None = None
         self.executable: str | None = None
-        self._owner = owner
+        self._process = process
+        self._slot = process.slot
         self._dial = dial
         self._settings = settings
         self._log = log
@@ -35,12 +44,13 @@ class ProcessSupervisor:
         self._ready_at: float | None = None
         self._first_ping: Reply | None = None
         self._outdated: set[Kind] = set()
-        self._news = trio.Event()
+        self._list_changed = trio.Event()
+        self._retry = trio.Event()
         self._scope = trio.CancelScope()
         self._stopping = False
         self._crashes = 0
-        self._probe = True
-        self._probe_killed_it = False
+        self._deaths_on_probe = 0  # Since the last backoff.
+        self._probe_next = True
 
     @property
     def backlog(self) -> int:
@@ -48,90 +58,104 @@ class ProcessSupervisor:
 
     def relist(self, kind: Kind) -> None:
         self._outdated.add(kind)
-        self._news.set()
+        self._list_changed.set()
 
-    def hurry(self) -> None:
-        self._crashes = 0
-        self._news.set()
+    def retry(self, *, reset_backoff: bool) -> None:
+        self._crashes = 0 if reset_backoff else self._crashes
+        self._retry.set()
 
     def stop(self) -> None:
         self._stopping = True
         self._scope.cancel()
+        self._retry.set()
 
     async def run(self) -> None:
-        ending = _STOPPED
+        exit = _STOPPED
         while not self._stopping:
-            ending = await self._live()
+            exit = await self._run_once()
+            again = not self._stopping and self._died_on_wrong_era(exit)
             if self._stopping:
                 break
-            died_on_probe = bool(self._handshake and self._handshake.probing and ending.by_itself)
-            self._probe_killed_it = died_on_probe
-            if died_on_probe:
-                self._probe = False
+            if again:
+                self._process.handle(Event.RETRY)
                 continue
-            seconds = self._delay_after(ending)
-            plan = "" if ending.needs_user else f"; starting it again in {seconds:.1f} s"
-            self._log.event(ending.reason + plan, "WARNING")
-            self._news, self._scope = trio.Event(), trio.CancelScope()
-            self._owner.lost(ending, seconds)
-            ending = _STOPPED
-            with self._scope, trio.move_on_after(seconds):
-                await self._news.wait()
+            seconds = self._delay_after(exit)
+            plan = "" if exit.needs_user else f"; starting it again in {seconds:.1f} s"
+            self._log.event(exit.reason + plan, "WARNING")
+            self._retry, self._deaths_on_probe, self._probe_next = trio.Event(), 0, True
             if not self._stopping:
-                self._owner.starting()
-        self._log.event("stopped")
-        self._owner.gone(ending)
+                self._process.handle(Ended(exit, seconds))
+                await self._retry.wait()
+                exit = _STOPPED
+        self._log.event(exit.reason if exit.by_itself else "stopped")
+        self._process.handle(Ended(exit, None))
 
-    def _delay_after(self, ending: Exit) -> float:
+    def _died_on_wrong_era(self, exit: Exit) -> bool:
+        """Report what an exit in the handshake shows. True if the next try should come at once."""
+        slot, handshake = self._slot, self._handshake
+        if handshake is None or not exit.by_itself:
+            return False
+        if handshake.probing:
+            self._deaths_on_probe += 1
+            # The death may be chance. Only a first start repeats the probe to find that out,
+            # or a server that cannot start at all would be spawned three times in each round.
+            self._probe_next = self._deaths_on_probe == 1 and not self._crashes
+            return True
+        if slot.key.era == "legacy" and slot.facts.speaks_legacy is None:
+            self._process.handle(Evidence.DIED_ON_INITIALIZE)
+            return True
+        return False
+
+    def _delay_after(self, exit: Exit) -> float:
         policy = self._settings.backoff
         lived = -1 if self._ready_at is None else trio.current_time() - self._ready_at
-        if self._first_ping and not self._first_ping.message and ending.by_itself and lived < 1:
-            self._owner.facts.dies_on_ping = True
+        if self._first_ping and not self._first_ping.message and exit.by_itself and lived < 1:
+            self._process.handle(Evidence.DIED_ON_PING)
         self._crashes = 0 if lived >= policy.healthy_seconds else self._crashes + 1
-        if ending.needs_user:
-            return _PERSON_SECONDS
-        asked_for = min(ending.retry_after, _PERSON_SECONDS)
+        if exit.needs_user:
+            return _LONGEST_WAIT_SECONDS
+        asked_for = min(exit.retry_after, _LONGEST_WAIT_SECONDS)
         return max(asked_for, backoff.delay(policy, self._crashes, random.random()))
 
-    async def _live(self) -> Exit:
+    async def _run_once(self) -> Exit:
         """One process, from its spawn until nothing is left of it."""
         self._handshake = self._ready_at = self._first_ping = None
         self._scope = scope = trio.CancelScope()
-        endings: list[Exit] = []
+        exits: list[Exit] = []
         unread: frozenset[int] = frozenset()
 
-        def end(ending: Exit) -> None:
-            endings.append(ending)
+        def end(exit: Exit) -> None:
+            exits.append(exit)
             scope.cancel()
 
         try:
             async with trio.open_nursery() as background:
                 try:
                     with scope:
-                        await self._attend(background, end)
+                        await self._start_and_watch(background, end)
                 finally:
-                    self._owner.closing()
+                    self._process.handle(Event.EXITED)
                     if self._connection is not None:
                         unread = await self._connection.close()
                     background.cancel_scope.cancel()
         except Exception:  # noqa: BLE001 - Other servers must not go down with this one.
-            logger.exception("the link to {} hit a bug", self._owner.spec.name)
-            endings.append(Exit("was stopped by a bug in Quasar", by_itself=False))
+            logger.exception("the link to {} hit a bug", self._slot.spec.name)
+            exits.append(Exit("was stopped by a bug in Quasar", by_itself=False))
         self._connection = self.pid = None
-        ending = endings[0] if endings else _STOPPED
-        reason = self._log.masker.text(ending.reason)[:2000]
-        if self._ready_at is None and endings and (last_words := self._log.last_words()):
-            reason += f" ({last_words})"
-        return evolve(ending, reason=reason, unread=unread)
+        exit = exits[0] if exits else _STOPPED
+        reason = self._log.masker.text(exit.reason)[:2000]
+        if self._ready_at is None and exits and (cause := self._log.likely_cause()):
+            reason += f" ({cause})"
+        return evolve(exit, reason=reason, unread=unread)
 
-    async def _attend(self, background: trio.Nursery, end: Callable[[Exit], None]) -> None:
+    async def _start_and_watch(self, background: trio.Nursery, end: Callable[[Exit], None]) -> None:
         async def watch(connection: Connection) -> None:
             end(await connection.wait())
 
-        await self._settings.turns.acquire()
+        await self._settings.starts.acquire()
         started = trio.Event()
-        background.start_soon(self._give_up_turn, started)
-        seconds = self._owner.spec.start_seconds
+        background.start_soon(self._free_start_slot, started)
+        seconds = self._slot.spec.start_seconds
         async with trio.open_nursery() as nursery:
             try:
                 with trio.fail_after(seconds):
@@ -139,7 +163,7 @@ class ProcessSupervisor:
                     self._connection = connection = await self._dial(background)
                     self.pid, self.executable = connection.pid, connection.executable
                     nursery.start_soon(watch, connection)
-                    offer = await self._open(connection.link)
+                    description = await self._open(connection.link)
             except StartError as error:
                 end(Exit(str(error)))
             except trio.TooSlowError:
@@ -147,87 +171,91 @@ class ProcessSupervisor:
             else:
                 started.set()
                 self._ready_at = trio.current_time()
-                self._log.event(
-                    f"ready (MCP {offer.revision}" + (f", pid {self.pid})" if self.pid else ")")
-                )
-                # Ahead of any call, so that a death on this is not mistaken for a death on that.
-                if not self._owner.facts.dies_on_ping:
+                pid = f", pid {self.pid}" if self.pid else ""
+                self._log.event(f"ready (MCP {description.revision}{pid})")
+                # The ping goes before any call, so that a death on a call is not blamed on it.
+                if not self._slot.facts.dies_on_ping:
                     self._first_ping = _probe(connection.link)
-                self._owner.ready(offer)
-                nursery.start_soon(self._keep_lists, connection.link, offer)
+                self._process.handle(Listed(description))
+                nursery.start_soon(self._keep_lists, connection.link, description)
                 await self._until_hung(connection.link)
                 end(Exit("stopped answering", by_itself=False))
 
-    async def _give_up_turn(self, started: trio.Event) -> None:
+    async def _free_start_slot(self, started: trio.Event) -> None:
         try:
-            with trio.move_on_after(_TURN_SECONDS):
+            with trio.move_on_after(_START_SLOT_SECONDS):
                 await started.wait()
         finally:
-            self._settings.turns.release()
+            self._settings.starts.release()
 
     async def _open(self, link: Link) -> ServerDescription:
-        owner = self._owner
-        link.capabilities = owner.capabilities
-        self._handshake = Handshake(link, owner.facts, remote=owner.spec.remote)
-        opening = await self._handshake.run(owner.era, probe=self._probe)
-        if self._probe_killed_it and not opening.modern:
-            owner.facts.speaks_modern = False
-        self._probe = True
-        owner.connected(link, opening)
-        while self._handshake.unheard:
-            link.on_message(*self._handshake.unheard.pop(0), None)
+        slot, process = self._slot, self._process
+        link.declare(json.loads(slot.key.capabilities) if slot.key.capabilities else ANY_CLIENT)
+        self._handshake = handshake = Handshake(link, process.handle, remote=slot.spec.remote)
+        era = slot.key.era if slot.spec.protocol == "auto" else slot.spec.protocol
+        description = await handshake.run(
+            era, slot.facts.speaks_modern if self._probe_next else False
+        )
+        # Deaths count against the probe only now that the server has come up without it.
+        for _ in range(
+            self._deaths_on_probe if not (self._probe_next or description.modern) else 0
+        ):
+            process.handle(Evidence.FAILED_ON_DISCOVER)
+        process.handle(Connected(link, description))
+        for message in list(handshake.early):
+            link.receive(message)
         lists: dict[Kind, Listing] = {}
         for kind in KINDS:
-            if (listing := await self._read(link, opening, kind)) is not None:
+            if (listing := await self._read(link, description, kind)) is not None:
                 lists[kind] = listing
         for kind in list(self._outdated):
-            if (listing := await self._read(link, opening, kind)) is not None:
+            if (listing := await self._read(link, description, kind)) is not None:
                 lists[kind] = listing
-        return evolve(opening, lists=lists)
+        return evolve(description, lists=lists)
 
-    async def _read(self, link: Link, opening: ServerDescription, kind: Kind) -> Listing | None:
-        for _ in range(3):  # It may change while it is being read.
+    async def _read(self, link: Link, description: ServerDescription, kind: Kind) -> Listing | None:
+        for _ in range(3):  # The list may change while it is being read.
             self._outdated.discard(kind)
             most = self._settings.limits.message_bytes
-            listing = await discovery.read_list(link, opening, kind, most)
+            listing = await discovery.read_list(link, description, kind, most)
             if kind not in self._outdated:
                 break
         return listing
 
-    async def _keep_lists(self, link: Link, offer: ServerDescription) -> None:
-        restless = 0
+    async def _keep_lists(self, link: Link, description: ServerDescription) -> None:
+        repeats = 0
         while True:
             while not self._outdated:
-                self._news, restless = trio.Event(), 0
-                await self._news.wait()
+                self._list_changed, repeats = trio.Event(), 0
+                await self._list_changed.wait()
             for kind in [kind for kind in KINDS if kind in self._outdated]:
                 try:
-                    listing = await self._read(link, offer, kind)
+                    listing = await self._read(link, description, kind)
                 except StartError as error:
                     self._log.note(str(error))
                     listing = None
-                self._owner.relisted(kind, listing)
-            if self._outdated:  # Some announce a change whenever they are listed.
-                restless += 1
-                await trio.sleep(min(0.01 * 2 ** min(restless, 16), 30))
+                self._process.handle(Relisted(kind, listing))
+            if self._outdated:  # Some servers announce a change whenever they are listed.
+                repeats += 1
+                await trio.sleep(min(0.01 * 2 ** min(repeats, 16), 30))
 
     async def _until_hung(self, link: Link) -> None:
         """Returns when an idle server that has answered probes before answers no more."""
         if self._first_ping is None:
             await trio.sleep_forever()
         await self._first_ping.wait()
-        rarely = 8 if self._owner.spec.remote else 1  # Probes count against someone's rate limit.
+        rarely = 8 if self._slot.spec.remote else 1  # Probes count against someone's rate limit.
         while True:
-            heard = link.heard
+            received = link.received
             await trio.sleep(self._settings.limits.probe_seconds * rarely)
-            if link.heard != heard or self._owner.busy:
+            if link.received != received or self._process.busy:
                 continue
             probe = _probe(link)
             # Several short waits, so that one jump of the clock cannot use them all up.
             for _ in range(_PROBE_WAITS):
                 with trio.move_on_after(self._settings.limits.probe_seconds / _PROBE_WAITS):
                     await probe.wait()
-                if link.heard != heard or self._owner.busy:
+                if link.received != received or self._process.busy:
                     link.forget(probe.id)
                     break
             else:

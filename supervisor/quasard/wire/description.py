@@ -1,16 +1,18 @@
-"""What a server says about itself, and what is learned from how it behaves."""
+"""What a server says about itself: its handshake and its lists."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
-from attrs import define, field, frozen
+from attrs import field, frozen
 from msgspec import Raw
 
 from quasard.wire.codec import Message, encode, members_at, text_at
 from quasard.wire.revisions import MODERN, SERVER_INFO_KEY
+
+_T = TypeVar("_T")
 
 
 @frozen(eq=False)
@@ -41,7 +43,7 @@ class Listing:
     entries: Mapping[str, Raw]
     extra: Message  # The result's other members.
     digest: bytes
-    derived: dict[Hashable, Any] = field(factory=dict, repr=False)  # Renderings and indexes.
+    _derived: dict[Hashable, tuple[Hashable, Any]] = field(factory=dict, repr=False)
 
     @classmethod
     def of(cls, kind: Kind, items: Iterable[Any], extra: Message) -> Listing:
@@ -54,11 +56,20 @@ class Listing:
                 entries.setdefault(key, clean)
         return cls(entries, extra, blake2b(encode(list(entries.values())), digest_size=8).digest())
 
+    def derive(self, name: Hashable, stamp: Hashable, compute: Callable[[], _T]) -> _T:
+        """A rendering or an index of this list, cached under `name` until `stamp` differs."""
+        if name not in self._derived or self._derived[name][0] != stamp:
+            self._derived[name] = stamp, compute()
+        found: _T = self._derived[name][1]
+        return found
+
 
 @frozen(eq=False)
 class ServerDescription:
+    """What one process answered to the handshake, and its lists."""
+
     revision: str
-    opening: Message  # The result of `initialize` or of `server/discover`.
+    handshake: Message  # The result of `initialize` or of `server/discover`.
     capabilities: dict[str, Any]
     lists: Mapping[Kind, Listing] = field(factory=dict)
     modern: bool = field(init=False)
@@ -71,8 +82,12 @@ class ServerDescription:
     @server_info.default
     def _find_server_info(self) -> Any:
         if self.modern:
-            return members_at(self.opening, "_meta").get(SERVER_INFO_KEY)
-        return self.opening.get("serverInfo")
+            return members_at(self.handshake, "_meta").get(SERVER_INFO_KEY)
+        return self.handshake.get("serverInfo")
+
+    @property
+    def version(self) -> str:
+        return text_at(members_at(self.server_info), "version") or ""
 
     @property
     def era(self) -> str:
@@ -86,33 +101,3 @@ class ServerDescription:
         if feature is None:
             return declared is not None
         return isinstance(declared, dict) and declared.get(feature) not in (None, False)
-
-
-@define
-class Facts:
-    """None means not known yet."""
-
-    speaks_legacy: bool | None = None
-    speaks_modern: bool | None = None
-    # The kind of client that came last, for which a process is started ahead next time.
-    last_called_modern: bool = False
-    last_roots: list[Any] = field(factory=list)
-    last_capabilities: str | None = None
-    asks_roots: bool = False
-    asks_roots_at_start: bool = False
-    asks_questions: bool = False
-    dies_on_cancel: bool = False
-    dies_on_ping: bool = False
-    versions: dict[str, str] = field(factory=dict)  # By era: the two may differ.
-
-    def note_version(self, offer: ServerDescription) -> None:
-        """Forget what a different version of the server taught us."""
-        era = offer.era
-        version = text_at(members_at(offer.server_info), "version") or ""
-        if self.versions.get(era, version) != version:
-            self.versions.clear()
-            self.speaks_legacy = self.speaks_legacy or None
-            self.speaks_modern = self.speaks_modern or None
-            self.asks_roots = self.asks_roots_at_start = self.asks_questions = False
-            self.dies_on_cancel = self.dies_on_ping = False
-        self.versions[era] = version

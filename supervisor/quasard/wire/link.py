@@ -13,6 +13,10 @@ from quasard.wire.codec import Message, load, text_at
 
 QUASAR_INFO = {"name": "quasar", "version": __version__}
 
+# Takes a server's request or notification: the method, the message, and the id of the request on
+# whose stream it came, where the transport can tell.
+OnMessage = Callable[[str, Message, int | None], None]
+
 
 def upstream_id(value: Any) -> int | None:
     """One of our ids or tokens as a server echoed it. Some turn 7 into "7" or 7.0."""
@@ -37,7 +41,7 @@ class Exit:
 
 
 class Link:
-    """Gives out ids that are never reused, and hands each reply to its one taker."""
+    """Owns one connection's pending requests. It never reuses an id."""
 
     def __init__(self, send: Callable[[Message], None]) -> None:
         self.send = send
@@ -45,19 +49,27 @@ class Link:
         self.modern = False
         self.capabilities: dict[str, Any] = {}
         self._pending: dict[int, Callable[[Message], None]] = {}
-        self.heard = 0
-        # Takes the server's requests and notifications: the method, the message, and the id of
-        # the request on whose stream it came, where the transport can tell.
-        self.on_message: Callable[[str, Message, int | None], None] = lambda *_: None
-        self._last_id = 0
+        self.received = 0  # How many messages the server has sent.
+        self.last_id = 0
+        self.last_answered = 0  # The highest id that the server has replied to.
+        self._on_message: OnMessage = lambda *_: None
+        self._after: Callable[[], None] = lambda: None
         self._says_jsonrpc = False
+
+    def attach(self, on_message: OnMessage, after: Callable[[], None] = lambda: None) -> None:
+        """`after` runs each time that a message from the server has been handled."""
+        self._on_message, self._after = on_message, after
+
+    def declare(self, capabilities: dict[str, Any]) -> None:
+        """Set the client capabilities that the daemon's own requests claim."""
+        self.capabilities = capabilities
 
     def speak(self, revision: str) -> None:
         self.revision = revision
         self.modern = revision >= revisions.MODERN
 
     def expect(self, on_reply: Callable[[Message], None]) -> int:
-        self._last_id = identifier = self._last_id + 1
+        self.last_id = identifier = self.last_id + 1
         self._pending[identifier] = on_reply
         return identifier
 
@@ -102,8 +114,9 @@ class Link:
             method = text_at(message, "method")
             if method is None:
                 return False
-            self.heard += 1
-            self.on_message(method, message, during)
+            self.received += 1
+            self._on_message(method, message, during)
+            self._after()
             return True
         identifier = upstream_id(message.get("id"))
         if identifier is None:
@@ -113,11 +126,14 @@ class Link:
                 return False
             text = "the server's reply has neither a result nor an error"
             message = envelope.Fault(codes.INTERNAL_ERROR, text).reply()
-        self.heard += 1
+        self.received += 1
         on_reply = self._pending.pop(identifier, None)
         if on_reply is not None:
             # Hand-written servers often send both, one of them null.
             if "error" in message and "result" in message:
                 del message["error" if load(message["error"]) is None else "result"]
+            if identifier > self.last_answered:
+                self.last_answered = identifier
             on_reply(message)
+            self._after()
         return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from quasard.wire import codes
+from quasard.wire import codes, envelope
 from quasard.wire.codec import (
     Malformed,
     Message,
@@ -17,7 +17,7 @@ from quasard.wire.codec import (
     text_at,
 )
 from quasard.wire.envelope import error_code
-from quasard.wire.revisions import MODERN, SERVER_INFO_KEY
+from quasard.wire.revisions import ENVELOPE_KEYS, MODERN, SERVER_INFO_KEY, SUBSCRIPTION_KEY
 
 CACHEABLE = frozenset(
     {
@@ -60,6 +60,48 @@ def legacy_result(result: Any) -> Message:
     if structured is not None and not encode(structured).startswith(b"{"):
         fields["structuredContent"] = {"result": structured}
     return fields
+
+
+def legacy_params(params: Message, meta: Message | None) -> Message:
+    """A modern request's params, without what only the modern era knows."""
+    dropped = ("_meta", "inputResponses", "requestState")
+    kept = {name: value for name, value in params.items() if name not in dropped}
+    rest = {name: value for name, value in (meta or {}).items() if name not in ENVELOPE_KEYS}
+    return kept | {"_meta": rest} if rest else kept
+
+
+def input_request(method: str, params: Message) -> Message:
+    """A legacy question as an entry of `inputRequests`."""
+    kept = {key: value for key, value in params.items() if key not in ("elicitationId", "task")}
+    return {"method": method, "params": kept}
+
+
+def input_required(requests: Message, state: str | None, server_info: Any) -> Message:
+    fields: Message = {"resultType": "input_required", "inputRequests": requests}
+    if state is not None:
+        fields["requestState"] = state
+    return envelope.result(None, modern_result("", fields, server_info))
+
+
+def url_elicitations(reply: Message) -> list[Message]:
+    """What a legacy server's error says that the user must do before the call is sent again."""
+    if error_code(reply) != codes.URL_ELICITATION_REQUIRED:
+        return []
+    try:
+        return list(
+            map(members_at, elements(members_at(reply, "error", "data").get("elicitations")))
+        )
+    except Malformed:
+        return []
+
+
+def without_subscription_id(params: Message) -> Message:
+    """A notification's params, without the id of the listen that it came on."""
+    meta = dict(members_at(params, "_meta"))
+    if meta.pop(SUBSCRIPTION_KEY, None) is None:
+        return params
+    rest = {key: value for key, value in params.items() if key != "_meta"}
+    return rest | {"_meta": meta} if meta else rest
 
 
 def modern_error(reply: Message) -> Message:

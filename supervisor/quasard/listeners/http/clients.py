@@ -7,8 +7,8 @@ from typing import Any
 
 from quasard.listeners.http.posts import Posted, Target
 from quasard.listeners.http.requests import Refusal
+from quasard.routing.client import Origin
 from quasard.routing.router import Router
-from quasard.routing.session import Session
 from quasard.wire import codes
 from quasard.wire.codec import Message, encode
 from quasard.wire.envelope import Fault
@@ -18,34 +18,40 @@ _SWEEP_SECONDS = 0.002
 
 
 class Clients:
-    """Every HTTP client that routing knows of."""
+    """Owns the set of HTTP clients that have a session in routing."""
 
     def __init__(self, router: Router, tap: Tap) -> None:
         self.router = router
         self.tap = tap
-        self.open: set[Client] = set()
-        self._done: list[Client] = []
+        self.open: set[HttpClient] = set()
+        self._done: list[HttpClient] = []
         self._sweeping = False
+
+    def add(self, client: HttpClient) -> None:
+        self.open.add(client)
+
+    def remove(self, client: HttpClient) -> None:
+        self.open.discard(client)
 
     def check_room(self, target: Target) -> None:
         """Raises a Refusal unless a new client may be let in."""
         router = self.router
         self._close_done()
-        if target.server is not None and target.server not in router.entries:
+        if target.server is not None and target.server not in router.registry.entries:
             try:
-                router.server(target.server)
+                router.registry.server(target.server)
             except Fault as fault:
                 raise Refusal(404, str(fault), fault.code) from None
-        limit = router.limits.clients
-        if len(router.sessions) >= limit:
+        limit = router.runtime.limits.clients
+        if len(router.clients) >= limit:
             raise Refusal(503, f"{limit} clients are connected (limits.clients)", codes.OVER_LIMIT)
 
-    def close_soon(self, client: Client) -> None:
+    def close_soon(self, client: HttpClient) -> None:
         """For use inside `send`, which must not call back into routing."""
         self._done.append(client)
         if not self._sweeping:  # One timer for many, since a timer costs as much as a call.
             self._sweeping = True
-            self.router.world.later(_SWEEP_SECONDS, self._sweep)
+            self.router.runtime.later(_SWEEP_SECONDS, self._sweep)
 
     def _sweep(self) -> None:
         self._sweeping = False
@@ -56,17 +62,14 @@ class Clients:
             self._done.pop().close()
 
 
-class Client(ABC):
+class HttpClient(ABC):
+    """Owns one HTTP client's session."""
+
     def __init__(self, clients: Clients, target: Target, stateless_as: str | None = None) -> None:
         self.clients = clients
-        self.session = Session(
-            clients.router,
-            self,
-            server=target.server,
-            folder=target.folder,
-            stateless_as=stateless_as,
-        )
-        clients.open.add(self)
+        origin = Origin(target.server, target.folder, stateless_as=stateless_as)
+        self.session = clients.router.connect(self, origin)
+        clients.add(self)
 
     @property
     @abstractmethod
@@ -76,25 +79,23 @@ class Client(ABC):
     def send(self, message: Message, call: bytes | None) -> None: ...
 
     def close(self) -> None:
-        self.clients.open.discard(self)
+        self.clients.remove(self)
         self.session.close()
 
     def end(self, why: str) -> None:
         """Close, after telling whoever still waits for an answer that none will come."""
-        for call in list(self.session.calls.values()):
-            if call.method != "subscriptions/listen":  # A broken stream makes it listen again.
-                text = f"{why} with this call open, so its outcome is unknown"
-                call.fail(Fault(codes.OUTCOME_UNKNOWN, text))
+        text = f"{why} with this call open, so its outcome is unknown"
+        self.session.fail_calls(Fault(codes.OUTCOME_UNKNOWN, text))
         self.close()
 
     def deliver(self, posted: Posted) -> None:
         session, tap = self.session, self.clients.tap
         if tap.listeners:
-            tap.emit(session.label, session.view.name, "in", posted.json)
+            tap.emit(session.label, session.origin.server, "in", posted.json)
         session.receive(posted.message, len(posted.json))
 
     def encode(self, message: Any) -> bytes:
         json, tap = encode(message), self.clients.tap
         if tap.listeners:
-            tap.emit(self.session.label, self.session.view.name, "out", json)
+            tap.emit(self.session.label, self.session.origin.server, "out", json)
         return json

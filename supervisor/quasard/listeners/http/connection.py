@@ -62,7 +62,10 @@ class Connection:
         self._advance()
         if reader.ready and not reader.stopped:
             held = sum(len(request.body) for request in reader.ready)
-            if len(reader.ready) > _MOST_PIPELINED or held > self._router.limits.message_bytes:
+            if (
+                len(reader.ready) > _MOST_PIPELINED
+                or held > self._router.runtime.limits.message_bytes
+            ):
                 text = "too many requests were sent ahead of their turn; the rest were not run"
                 reader.stop(Refusal(429, text, codes.OVER_LIMIT))
 
@@ -72,7 +75,7 @@ class Connection:
 
     def write(self, data: bytes) -> None:
         self._waited = 0
-        if self._channel.backlog > self._router.limits.queue_bytes:
+        if self._channel.backlog > self._router.runtime.limits.queue_bytes:
             logger.warning(
                 "dropped an HTTP connection: it is not reading, and limits.queueBytes is reached"
             )
@@ -90,7 +93,7 @@ class Connection:
             if request.refusal is None:
                 self._end()
         elif self._reader.ready or self._reader.in_body:
-            self._router.world.later(0, self._advance)  # Routing may be the caller.
+            self._router.runtime.later(0, self._advance)  # Routing may be the caller.
 
     def tick(self) -> None:
         waited, reader, response = self._waited, self._reader, self._response
@@ -117,7 +120,7 @@ class Connection:
 
     def _admit(self, request: Request) -> int:
         self._handler.admit(request)
-        return self._router.limits.message_bytes
+        return self._router.runtime.limits.message_bytes
 
     def _advance(self) -> None:
         reader = self._reader

@@ -23,6 +23,8 @@ _NO_SESSION = "Mcp-Session-Id is missing: POST initialize, and send the id that 
 
 
 class Endpoint:
+    """Owns the table of legacy sessions."""
+
     def __init__(
         self, router: Router, tap: Tap, guard: Guard, scrape: Callable[[Response], None]
     ) -> None:
@@ -121,7 +123,7 @@ class Endpoint:
         if headers.SESSION not in request.headers:
             raise Refusal(400, _NO_SESSION)
         found = self._sessions.get(request.headers[headers.SESSION])
-        if found is None or found.session.view.name != target.server:
+        if found is None or found.session.origin.server != target.server:
             raise Refusal(404, "Session not found: it has ended, so initialize again")
         return found
 

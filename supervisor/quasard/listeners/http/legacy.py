@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from quasard.listeners.http.clients import Client, Clients
+from quasard.listeners.http.clients import Clients, HttpClient
 from quasard.listeners.http.posts import Posted, Target
 from quasard.listeners.http.requests import Refusal
 from quasard.listeners.http.response import Response
@@ -19,7 +19,7 @@ _HELD_BYTES = 1024 * 1024
 
 
 class _Post:
-    """The response to one request, or to the requests of one batch."""
+    """Owns the response to one request, or to the requests of one batch."""
 
     def __init__(self, response: Response, owed: int, is_batch: bool) -> None:
         self.response = response
@@ -45,10 +45,12 @@ class _Post:
             response.end()
 
 
-class LegacySession(Client):
+class LegacySession(HttpClient):
+    """Owns one session's open responses and streams, and the messages that wait for one."""
+
     def __init__(self, clients: Clients, target: Target, table: dict[str, LegacySession]) -> None:
         super().__init__(clients, target)
-        self.id = clients.router.world.token()
+        self.id = clients.router.runtime.host.token()
         self._table = table
         self._posts: dict[bytes, _Post] = {}
         self._streams: list[Response] = []  # Those of GET. The newest one is used.
@@ -128,9 +130,9 @@ class LegacySession(Client):
         if self._streams or any(post.response.open for post in self._posts.values()):
             self._idle = 0
             return
-        router = self.session.router
+        router = self.clients.router
         limit = LOST_SECONDS if self._lost_stream else IDLE_SECONDS
-        if 4 * len(router.sessions) > 3 * router.limits.clients and not self._posts:
+        if 4 * len(router.clients) > 3 * router.runtime.limits.clients and not self._posts:
             limit = CROWDED_SECONDS
         if self._idle >= limit:
             self.close()
@@ -157,14 +159,14 @@ class LegacySession(Client):
             if _carries(post.response):
                 post.response.event(json)
                 return
-        asked = self.session.asked
+        asked = self.session.requests
         self._questions = {key: held for key, held in self._questions.items() if key in asked}
         self._questions[encode(question["id"])] = json
 
     def _send_questions(self, response: Response) -> None:
         questions, self._questions = self._questions, {}
         for key, json in questions.items():
-            if key in self.session.asked:
+            if key in self.session.requests:
                 response.event(json)
 
     def _hold(self, json: bytes) -> None:

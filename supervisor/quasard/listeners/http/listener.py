@@ -63,6 +63,8 @@ async def serve_http(
 
 
 class _Listener:
+    """Owns the open connections of one listener."""
+
     def __init__(self, router: Router, tap: Tap, guard: Guard, nursery: trio.Nursery) -> None:
         self._router = router
         self._nursery = nursery
@@ -98,14 +100,14 @@ class _Listener:
         # Shielded, so that a listener that stops can first answer the calls that are open.
         reading, writing = trio.CancelScope(), trio.CancelScope(shield=True)
         connection = Connection(self._router, self._endpoint, channel, reading.cancel)
-        limit = CONNECTIONS_PER_CLIENT * self._router.limits.clients + SPARE_CONNECTIONS
+        limit = CONNECTIONS_PER_CLIENT * self._router.runtime.limits.clients + SPARE_CONNECTIONS
         if len(self._connections) >= limit:
             text = f"{limit} HTTP connections are open, the most that limits.clients allows"
             connection.turn_away(Refusal(503, text, codes.OVER_LIMIT))
         self._connections[connection] = reading, writing
-        self._nursery.start_soon(self._attend, connection, channel)
+        self._nursery.start_soon(self._serve, connection, channel)
 
-    async def _attend(self, connection: Connection, channel: Channel) -> None:
+    async def _serve(self, connection: Connection, channel: Channel) -> None:
         reading, writing = self._connections[connection]
         try:
             with writing:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from quasard.listeners.http.clients import Client, Clients
+from quasard.listeners.http.clients import Clients, HttpClient
 from quasard.listeners.http.posts import Posted, Target
 from quasard.listeners.http.requests import Refusal, Request
 from quasard.listeners.http.response import Response
-from quasard.routing.call import Call
-from quasard.routing.catalog import when_settled
+from quasard.routing.views.waiting import CatalogWait
 from quasard.wire import codes, headers, revisions
 from quasard.wire.codec import Malformed, Message, load, members_at, text_at
+from quasard.wire.description import TOOLS
 from quasard.wire.envelope import Fault, error_code
 
 _STATUS = {
@@ -45,16 +43,18 @@ def serve(
 
     name = text_at(info, "name") if isinstance(info, dict) else None
     client = ModernRequest(clients, target, repr((name, target.agent)), response)
-    client.session.client_info = info  # So that the trace names it from its first line.
+    client.session.introduce(revisions.MODERN, capabilities, info)  # For the trace and the lookup.
     tool = text_at(params, "name") if posted.method == "tools/call" else None
     if tool is None:
         client.deliver(posted)
     else:
-        client.call_tool(tool, request, posted, params, capabilities)
+        client.call_tool(tool, request, posted, params)
 
 
-class ModernRequest(Client):
-    _waiting: Call | None = None
+class ModernRequest(HttpClient):
+    """Owns the response to one request, and the wait for its tool's schema."""
+
+    _wait: CatalogWait | None = None
 
     def __init__(self, clients: Clients, target: Target, identity: str, response: Response) -> None:
         super().__init__(clients, target, identity)
@@ -65,19 +65,11 @@ class ModernRequest(Client):
     def backlog(self) -> int:
         return self._response.outlet.backlog
 
-    def call_tool(
-        self,
-        name: str,
-        request: Request,
-        posted: Posted,
-        params: Message,
-        capabilities: dict[str, Any],
-    ) -> None:
+    def call_tool(self, name: str, request: Request, posted: Posted, params: Message) -> None:
         """Deliver the call once its headers have been compared with the tool's schema."""
         session = self.session
 
         def proceed(tool: Message | None) -> None:
-            self._waiting = None
             try:
                 headers.check_arguments(request.headers, params, tool)
             except Fault as fault:
@@ -92,16 +84,10 @@ class ModernRequest(Client):
             proceed(tool)
             return
         # Its server may be starting. The call would have to wait for that in any case.
-        session.introduce(revisions.MODERN, capabilities, session.client_info)
         view = session.view
-        self._waiting = Call.on_behalf_of(
-            session, "tools/call", {}, lambda refusal: self.send(refusal | {"id": posted.id}, None)
-        )
-        try:
-            servers = view.awaited_for_name(name)
-            when_settled(self._waiting, servers, lambda: proceed(view.find_tool(name)))
-        except Fault as fault:
-            self._waiting.fail(fault)
+        self._wait = CatalogWait(session, TOOLS, lambda: proceed(view.find_tool(name)))
+        self._wait.begin(view.awaited_for_name(name), optional=False)
+        session.runtime.flush()
 
     def send(self, message: Message, call: bytes | None) -> None:
         if "method" in message:
@@ -113,6 +99,6 @@ class ModernRequest(Client):
         self.clients.close_soon(self)
 
     def close(self) -> None:
-        if self._waiting is not None:
-            self._waiting.cancel()
+        if self._wait is not None:
+            self._wait.cancel()
         super().close()

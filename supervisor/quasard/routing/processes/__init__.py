@@ -1,0 +1,1 @@
+"""One process: its state, and the messages on its connection."""

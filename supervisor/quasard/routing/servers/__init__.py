@@ -1,0 +1,1 @@
+"""One entry of the file: which processes run, and which client uses which."""

@@ -1,0 +1,86 @@
+"""Which of a server's descriptions a client sees, and whether a better one is on its way."""
+
+from enum import Enum, auto
+
+from attrs import frozen
+
+from quasard.routing.client import Client
+from quasard.routing.servers import keys
+from quasard.routing.servers.pool import Pool
+from quasard.wire.description import Kind, ServerDescription
+from quasard.wire.envelope import Fault
+
+
+class Need(Enum):
+    """What is missing before a client's catalog is as good as it will get."""
+
+    ROOTS = auto()
+    PROCESS = auto()
+    STARTUP = auto()
+    RELIST = auto()
+
+
+@frozen
+class Catalog:
+    """A read-only view of one server's live and stored descriptions."""
+
+    _pool: Pool
+
+    def description(self, client: Client | None) -> ServerDescription | None:
+        """The best that is known now, for `client` or for nobody in particular."""
+        pool = self._pool
+        process = pool.assigned.get(client) if client else None
+        if process is not None and (live := process.description):
+            return live
+        key = pool.key_for(client) if client else pool.neutral_key()
+        if (process := pool.running(key)) and (live := process.description):
+            return live
+        for learned in filter(None, (pool.wanted.learned, pool.wanted.previous)):
+            if stored := learned.exact(key) or learned.nearest(key):
+                return stored
+        return None
+
+    def live(self) -> list[ServerDescription]:
+        return list(filter(None, (process.description for process in self._pool.live)))
+
+    def every(self) -> list[ServerDescription]:
+        """All that any client may have been shown."""
+        stored = (self._pool.wanted.previous or self._pool.wanted.learned).catalogs.values()
+        return [*(each.description for each in stored), *self.live()]
+
+    def failure(self, client: Client) -> Fault | None:
+        """Why this client has no process, if that is more than not having asked for one."""
+        pool = self._pool
+        if pool.wanted.refusal is not None:
+            return pool.wanted.refusal.copy()
+        started_ahead = (process for process in pool.live if not process.slot.used)
+        process = pool.running(pool.key_for(client)) or next(started_ahead, None)
+        return process.outage() if process and process.exit else None
+
+    def need(self, client: Client, kind: Kind | None) -> Need | None:
+        """`kind` is None for the handshake, during which a client cannot be asked for its roots."""
+        pool, spec, learned = self._pool, self._pool.wanted.spec, self._pool.wanted.learned
+        if pool.wanted.refusal is not None:
+            return None
+        process = pool.assigned.get(client)
+        if process is None and kind and not client.modern and pool.needs_roots(client):
+            return Need.ROOTS
+        key = process.slot.key if process else pool.key_for(client)
+        process = process or pool.running(key)
+        if process is not None and process.relay is not None and process.was_ready:
+            return Need.RELIST if kind in process.relay.lists.stale else None
+        private = keys.scope_of(spec) == "client" or (key.client is not None and key.roots is None)
+        guessed = key.roots is not None and (kind is None or client.roots is None)
+        any_will_do = spec.lazy or private or guessed or client.origin.takes_any_process
+        if learned.exact(key) or (any_will_do and learned.nearest(key)):
+            return None
+        if process is None and not learned.catalogs and not spec.needs_agent:
+            # The first process is about to show how this server is shared.
+            process = next(iter(pool.live), None)
+        if process is None or process.description is not None:
+            return Need.PROCESS
+        return None if process.exit else Need.STARTUP
+
+    def unready_since(self) -> float | None:
+        """When the newest of the processes that are not ready was started or lost."""
+        return max((p.unready_since for p in self._pool.live if not p.description), default=None)

@@ -1,0 +1,1 @@
+"""One client's messages: its handshake, its open calls and their dispatch."""

@@ -1,0 +1,38 @@
+"""When a legacy process is told roots, and how calls wait for that."""
+
+from quasard.routing.processes.roots import APPLY_SECONDS
+from tests.support.simulation import Client, World, busy, spec
+
+
+def test_a_sole_user_keeps_a_process_that_asks_for_roots_between_its_calls():
+    world = World(spec("a"))
+    (client,), (call,) = busy(world, 1)
+    (process,) = world.processes
+    process.say(id=call, result={})
+    world.pass_time(1)
+    process.say(id="r", method="roots/list")
+    roots = {"roots": [{"uri": "file:///x"}]}
+    client.say(id=client.read()[-1]["id"], result=roots)
+    client.request(2, "tools/call", {"name": "work"})
+    world.pass_time(0)
+    answer, second = process.read()
+    assert (answer["result"], second["method"]) == (roots, "tools/call")
+
+
+def test_calls_wait_for_roots_to_be_applied_where_a_server_asks_at_start():
+    world = World(spec("a"))
+    world.settle()
+    world.processes[0].say(id="r", method="roots/list")
+    client = Client(world.router, "a")
+    client.request(1, "tools/call", {"name": "work"})
+    client.say(id=client.read()[0]["id"], result={"roots": [{"uri": "file:///x"}]})
+    world.pass_time(0)
+    world.settle()
+    (process,) = world.processes
+    world.pass_time(0.05)
+    assert process.read() == []
+    process.say(id="r", method="roots/list")
+    world.pass_time(APPLY_SECONDS - 0.01)
+    assert [m["result"] for m in process.read()] == [{"roots": [{"uri": "file:///x"}]}]
+    world.pass_time(0.02)
+    assert [m["method"] for m in process.read()] == ["tools/call"]
