@@ -18,7 +18,7 @@ from tests.support.harness import ROOT, Workspace
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 REVISION = MODERN if os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"] >= MODERN else LEGACY
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-BROWSER = shlex.join([sys.executable, str(ROOT / "tests/remote/browser.py"), "%s"])
+BROWSER = shlex.join([sys.executable, str(ROOT / "tests/upstream/remote/browser.py"), "%s"])
 DOCUMENT = "https://conformance-test.local/client-metadata.json"  # A name; nobody fetches it.
 MOST_LOGINS = 3
 

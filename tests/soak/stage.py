@@ -15,10 +15,10 @@ import trio
 
 from quasard.client import launch
 from quasard.client.blocking import Disconnected, NoDaemon, RpcError
-from tests.remote.mock_remote import MockRemote
 from tests.soak import books
 from tests.soak.links import TOKEN
 from tests.support.harness import alive, until
+from tests.upstream.remote.mock_remote import MockRemote
 
 LOCAL = {
     "spared-legacy": (["legacy"], {}),

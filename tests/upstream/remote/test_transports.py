@@ -7,10 +7,10 @@ import threading
 import pytest
 
 from quasard.wire import codes
-from tests.remote.helpers import held, kinds, on, reason, refusal
-from tests.remote.mock_remote import TOOLS
 from tests.support.agent import ABLE, LEGACY, MODERN
 from tests.support.harness import until
+from tests.upstream.remote.helpers import held, kinds, on, reason, refusal
+from tests.upstream.remote.mock_remote import TOOLS
 
 CHANGED = {"method": "notifications/tools/list_changed"}
 

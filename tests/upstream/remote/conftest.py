@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.remote.mock_remote import MockRemote
+from tests.upstream.remote.mock_remote import MockRemote
 
 
 @pytest.fixture(autouse=True)

@@ -3,10 +3,10 @@
 import pytest
 
 from quasard.wire import codes
-from tests.remote.helpers import QUICK, held, kinds, on, reason, refusal
-from tests.remote.mock_remote import TOOLS, MockRemote
 from tests.support.agent import ABLE
 from tests.support.harness import until
+from tests.upstream.remote.helpers import QUICK, held, kinds, on, reason, refusal
+from tests.upstream.remote.mock_remote import TOOLS, MockRemote
 
 PROBING = {"limits": {"probeSeconds": 0.05}}
 

@@ -5,11 +5,11 @@ import pytest
 from tests.interop import scripts
 from tests.interop.clients import connect, play, said
 from tests.interop.transparency import Known, unexplained
-from tests.remote.helpers import QUICK
-from tests.remote.real_servers import RealServer
 from tests.support import outside
 from tests.support.agent import LEGACY, MODERN
 from tests.support.harness import until
+from tests.upstream.remote.helpers import QUICK
+from tests.upstream.remote.real_servers import RealServer
 
 SESSION = Known(
     r"(update|no more updates) > result > content > 0 > text", "the server names its session's id"

@@ -1,4 +1,4 @@
-"""Lines that are too long or too particular for a generator to come upon."""
+"""Malformed, deep and oversize lines that the property tests are unlikely to generate."""
 
 import pytest
 

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from quasard.upstream.remote.network import proxy_for
-from tests.remote.helpers import kinds, on, reason, refusal
-from tests.remote.mock_remote import Loopback, MockRemote
+from tests.upstream.remote.helpers import kinds, on, reason, refusal
+from tests.upstream.remote.mock_remote import Loopback, MockRemote
 
 KEY = {"Authorization": "Bearer the-header-secret"}
 NAME = "mcp.invalid"  # Only ever told to the proxy of these tests, and never looked up.

@@ -5,7 +5,7 @@ import hashlib
 import secrets
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from tests.remote.mock_remote import Loopback
+from tests.upstream.remote.mock_remote import Loopback
 
 
 class Authority(Loopback):

@@ -11,7 +11,7 @@ from mcp.server.mcpserver import MCPServer
 
 form, port = sys.argv[1:]
 with mock.patch.object(MCPServer, "run"), mock.patch.object(sys, "argv", [""]):
-    server = runpy.run_path(Path(__file__).parents[1] / "interop/servers/dual_era.py")["server"]
+    server = runpy.run_path(Path(__file__).parents[2] / "interop/servers/dual_era.py")["server"]
 if form == "sse":
     app = server.sse_app(sse_path="/mcp")
 else:

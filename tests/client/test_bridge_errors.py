@@ -1,4 +1,4 @@
-"""What the model in conversation.py found, through a real bridge and a real daemon."""
+"""Error replies through a real bridge and daemon. The model in conversation.py found these."""
 
 import json
 

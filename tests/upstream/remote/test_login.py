@@ -17,10 +17,10 @@ import pytest
 
 from quasard.upstream.remote.logins import Vault
 from quasard.wire import codes
-from tests.remote.authority import Authority
-from tests.remote.helpers import QUICK, kinds, reason, refusal
-from tests.remote.mock_remote import MockRemote
 from tests.support.harness import QUASARCTL, Workspace, mock, until
+from tests.upstream.remote.authority import Authority
+from tests.upstream.remote.helpers import QUICK, kinds, reason, refusal
+from tests.upstream.remote.mock_remote import MockRemote
 
 BROWSER = shlex.join([sys.executable, str(Path(__file__).with_name("browser.py")), "%s"])
 SECRET = "s3cret: with & signs"
