@@ -113,7 +113,7 @@ def test_file_names_are_safe_and_distinct(names):
     assert "nul" not in files
 
 
-def test_a_failed_write_keeps_the_old_content_and_leaves_no_draft(home):
+def test_a_failed_write_keeps_the_old_content_and_leaves_no_temporary_file(home):
     path = home / "record"
     paths.write_private(str(path), b"old")
     with pytest.raises(TypeError):

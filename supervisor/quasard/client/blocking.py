@@ -7,7 +7,7 @@ import json
 import sys
 
 from quasard.host.dial import dial
-from quasard.wire.framing import Framer
+from quasard.wire.framing import Framer, message_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Client:
 
     def _send(self, message: dict[str, Any]) -> None:
         try:
-            self._connection.sendall(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+            self._connection.sendall(message_line(message))
         except OSError as error:
             raise Disconnected from error
 

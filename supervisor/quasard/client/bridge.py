@@ -7,7 +7,6 @@ thread reads from the daemon, and is the one that connects.
 from __future__ import annotations
 
 import _thread
-import json
 import os
 import sys
 
@@ -16,7 +15,7 @@ from quasard.client.journal import Journal
 from quasard.client.ledger import Ledger, may_hide
 from quasard.host.dial import Connection, dial, wait_closed
 from quasard.host.paths import Places, find_config
-from quasard.wire.framing import Framer, Oversize
+from quasard.wire.framing import Framer, Oversize, message_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,8 +56,7 @@ class Bridge:
         except FileNotFoundError:
             folder = None
         params = {"server": server, "cwd": folder, "env": dict(os.environ)}
-        attach = {"jsonrpc": "2.0", "method": "quasar/attach", "params": params}
-        self._attach = json.dumps(attach).encode() + b"\n"
+        self._attach = message_line({"method": "quasar/attach", "params": params})
 
     def run(self) -> None:
         """Returns only if no daemon can be had at the start; else the agent's leaving ends it."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 
 from quasard.wire import codes
+from quasard.wire.framing import message_line
 from quasard.wire.skim import skim
 
 TYPE_CHECKING = False
@@ -160,7 +161,7 @@ class Ledger:
             "Quasar stopped with this call open, so its outcome is unknown; it was not sent again"
         )
         said = [
-            _line({"method": _CANCELLED.decode(), "params": {"requestId": _load(key)}})
+            message_line({"method": _CANCELLED.decode(), "params": {"requestId": _load(key)}})
             for key in self._questions
         ]
         self._questions.clear()
@@ -184,7 +185,9 @@ class Ledger:
     def restore(self) -> bytes:
         """What brings a new daemon to where the last one was."""
         settings = sorted(self._settings.values(), key=lambda each: each["method"] != "initialize")
-        lines = [_line(each | {"id": f"quasar-bridge-{n}"}) for n, each in enumerate(settings)]
+        lines = [
+            message_line(each | {"id": f"quasar-bridge-{n}"}) for n, each in enumerate(settings)
+        ]
         for key, (method, line) in self.open.items():
             if method == b"initialize" and key in self.unsent:  # Others may be answered before it.
                 self.unsent.remove(key)
@@ -204,13 +207,13 @@ class Ledger:
         for area in ("tools", "prompts", "resources"):
             changed: dict[str, Any] = {"method": f"notifications/{area}/list_changed"}
             if self._initialized is not None and area in self._capabilities:
-                said.append(_line(changed))
+                said.append(message_line(changed))
             for key in self._acknowledged & self.open.keys():
                 for listen, _ in _parse(self.open[key][1]):
                     wanted = _params(listen).get("notifications")
                     if isinstance(wanted, dict) and wanted.get(f"{area}ListChanged"):
                         meta = {"io.modelcontextprotocol/subscriptionId": listen["id"]}
-                        said.append(_line(changed | {"params": {"_meta": meta}}))
+                        said.append(message_line(changed | {"params": {"_meta": meta}}))
         return b"".join(said)
 
 
@@ -225,7 +228,7 @@ def _parse(line: bytes) -> list[tuple[dict[str, Any], bytes]]:
     """The messages in a line, each with a line of its own. A batch has several."""
     value = _load(line)
     if isinstance(value, list):
-        return [(each, _line(each)) for each in value if isinstance(each, dict)]
+        return [(each, message_line(each)) for each in value if isinstance(each, dict)]
     return [(value, line)] if isinstance(value, dict) else []
 
 
@@ -242,7 +245,3 @@ def _key(identifier: Any) -> bytes:
 def _respelled(identifier: bytes) -> bytes:
     plain = identifier.startswith(b'"') and identifier.isascii() and b"\\" not in identifier
     return identifier if plain else _key(_load(identifier))
-
-
-def _line(message: dict[str, Any]) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from quasard.config import jsonc
 from quasard.config.layout import Path
-from quasard.host.paths import open_private
+from quasard.host.paths import write_private
 
 REMOVE: Any = object()
 EMPTY = b'{\n  "mcpServers": {}\n}\n'
@@ -69,24 +69,18 @@ def save(path: str, data: bytes, *, was: bytes | None, mode: int | None = None) 
     """
     real = os.path.realpath(path)
     os.makedirs(os.path.dirname(real), 0o700, exist_ok=True)
-    draft = f"{real}.{os.urandom(4).hex()}.tmp"
-    try:
-        with open(draft, "xb", opener=open_private) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+
+    def check_and_copy_permissions(temporary: str) -> None:
         present = None
         with suppress(FileNotFoundError), open(real, "rb") as file:
-            present, old, new = file.read(), os.stat(real), os.stat(draft)
+            present, old, new = file.read(), os.stat(real), os.stat(temporary)
             if hasattr(os, "chown") and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-                os.chown(draft, old.st_uid, old.st_gid)
-            os.chmod(draft, stat.S_IMODE(old.st_mode) if mode is None else mode)
+                os.chown(temporary, old.st_uid, old.st_gid)
+            os.chmod(temporary, stat.S_IMODE(old.st_mode) if mode is None else mode)
         if present != was:
             raise OSError(f"{path} was changed by another program meanwhile; try again")
-        os.replace(draft, real)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+
+    write_private(real, data, fsync=True, before_replace=check_and_copy_permissions)
 
 
 class _Member(NamedTuple):

@@ -10,6 +10,7 @@ from importlib import resources
 
 import click
 
+from quasard.config.variables import escape
 from quasard.ctl.common import config_option, named_config
 from quasard.ctl.control import command_for
 from quasard.ctl.text import complain, say
@@ -56,17 +57,13 @@ def agent_settings(places: Places) -> str:
 
 def _first_file(script: str) -> bytes:
     # Absolute commands, since a desktop app or a service starts the daemon with a bare PATH.
-    command, *args = map(_literal, launcher("quasar-toolbox"))
+    command, *args = map(escape, launcher("quasar-toolbox"))
     script = script.replace(os.sep, "/")
     servers: dict[str, dict[str, object]] = {
         "toolbox": {"command": command, **({"args": args} if args else {}), "scope": "shared"},
-        "starter": {"command": _literal(sys.executable), "args": [script], "watch": [script]},
+        "starter": {"command": escape(sys.executable), "args": [script], "watch": [script]},
     }
     return f"{_document(servers)}\n".encode()
-
-
-def _literal(text: str) -> str:
-    return text.replace("${", "$${")
 
 
 def _document(servers: dict[str, dict[str, object]]) -> str:

@@ -29,7 +29,8 @@ _NOT_FOR_SERVERS = frozenset(
     | {f"{kind}_DIRECTORY" for kind in ("RUNTIME", "STATE", "CACHE", "LOGS", "CONFIGURATION")}
     | {"CREDENTIALS_DIRECTORY"}
 )
-_RECORDED = ("PATH", "VIRTUAL_ENV")
+#: The variables that decide which `python` or `npx` a command means.
+INTERPRETER_VARIABLES = ("PATH", "VIRTUAL_ENV")
 _FORMAT = 1
 
 
@@ -84,7 +85,7 @@ def _record_path(places: Places, kind: str) -> str:
 
 
 def _write(places: Places, kind: str, environ: Mapping[str, str]) -> None:
-    variables = {name: environ[name] for name in _RECORDED if name in environ}
+    variables = {name: environ[name] for name in INTERPRETER_VARIABLES if name in environ}
     with contextlib.suppress(OSError):  # A full disk must not keep servers from starting.
         places.prepare()
         record = {"format": _FORMAT, "variables": variables}

@@ -11,6 +11,10 @@ import stat
 import sys
 from _blake2 import blake2b  # hashlib would load OpenSSL.
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 PROJECT_FOLDER = ".quasar"
 _FILE = os.path.join(PROJECT_FOLDER, "mcp.json")
 _LONGEST_SOCKET_PATH = 103  # sun_path on macOS, less its NUL; Linux has four bytes more.
@@ -142,16 +146,31 @@ def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def write_private(path: str, data: bytes) -> None:
-    """Replace `path` in one step, so that a reader or a full disk never meets half a file."""
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+def write_private(
+    path: str,
+    data: bytes,
+    *,
+    fsync: bool = False,
+    before_replace: Callable[[str], None] | None = None,
+) -> None:
+    """Replace `path` atomically, so that a reader never sees half a file, even on a full disk.
+
+    The new file has mode 600. `before_replace` gets the path of the finished temporary file; if
+    it raises, `path` stays as it was.
+    """
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(draft, "xb", opener=open_private) as file:
+        with open(temporary, "xb", opener=open_private) as file:
             file.write(data)
-        os.replace(draft, path)
+            if fsync:
+                file.flush()
+                os.fsync(file.fileno())
+        if before_replace is not None:
+            before_replace(temporary)
+        os.replace(temporary, path)
     finally:
-        if os.path.exists(draft):
-            os.unlink(draft)
+        if os.path.exists(temporary):
+            os.unlink(temporary)
 
 
 def launcher(script: str) -> list[str]:

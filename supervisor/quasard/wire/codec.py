@@ -17,12 +17,14 @@ from msgspec import Raw
 Message: TypeAlias = dict[str, Any]
 
 NULL = Raw(b"null")
+BOM = b"\xef\xbb\xbf"
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_elements = msgspec.json.Decoder(list[Raw]).decode
 _decode = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder()
 _scan = json.JSONDecoder(parse_int=len).raw_decode
+_BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -105,6 +107,14 @@ def encode_line(value: Any) -> bytes:
         return _encoder.encode_lines((value,))
     except UnicodeEncodeError:
         return _encode_escaped(value) + b"\n"
+
+
+def one_line(data: bytes) -> bytes:
+    """JSON text with spaces for its line breaks; the same object if it has none.
+
+    Valid JSON has line breaks only between tokens, so its meaning does not change.
+    """
+    return data.translate(_BREAKS_TO_SPACES) if b"\n" in data or b"\r" in data else data
 
 
 def canonical(value: Any) -> str:

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from io import BytesIO
 
-_EDGE = 4096
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+EDGE_BYTES = 4096  # How much is kept of each end of an oversize line.
+
+
+def message_line(fields: dict[str, Any]) -> bytes:
+    """A JSON-RPC message as one line, for clients that cannot afford to import `codec`."""
+    return json.dumps({"jsonrpc": "2.0", **fields}).encode() + b"\n"
 
 
 class Oversize:
@@ -48,8 +58,8 @@ class Framer:
         if self._size > self.limit + 1 or self._head is not None:
             kept, self._kept = self._kept.getvalue(), BytesIO()
             if self._head is None:
-                self._head = kept[:_EDGE]
-            self._kept.write(kept[-_EDGE:])
+                self._head = kept[:EDGE_BYTES]
+            self._kept.write(kept[-EDGE_BYTES:])
 
     def _take(self) -> bytes | Oversize:
         kept = self._kept.getvalue()

@@ -31,6 +31,12 @@ def status(library: str, name: str, *args: object) -> int:
     return function(*args)
 
 
+def cancel_and_close(handle: int) -> None:
+    """Close `handle`, and wake every read or write that is waiting on it."""
+    status("kernel32", "CancelIoEx", c_void_p(handle), None)
+    _winapi.CloseHandle(handle)
+
+
 @contextlib.contextmanager
 def own_token() -> Iterator[c_void_p]:
     token, query_and_duplicate = c_void_p(), 0x8 | 0x2

@@ -48,8 +48,7 @@ class Connection:
     def close(self) -> None:
         handle, self._handle = self._handle, _winapi.NULL
         if handle:
-            api.status("kernel32", "CancelIoEx", ctypes.c_void_p(handle), None)
-            _winapi.CloseHandle(handle)
+            api.cancel_and_close(handle)
 
 
 def _open(address: str) -> int:

@@ -9,11 +9,17 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from attrs import frozen
 
 from quasard.listeners.http.requests import Refusal
-from quasard.listeners.http.response import one_line
 from quasard.wire import lines
-from quasard.wire.codec import Malformed, Message, elements, load, members, members_at
-
-_BOM = b"\xef\xbb\xbf"
+from quasard.wire.codec import (
+    BOM,
+    Malformed,
+    Message,
+    elements,
+    load,
+    members,
+    members_at,
+    one_line,
+)
 
 
 @frozen
@@ -67,7 +73,7 @@ class Posted:
 
 def read(body: bytes) -> Posted | list[Posted]:
     """The message or the batch in a POST, with no line break left: servers read by lines."""
-    body = body.removeprefix(_BOM)
+    body = body.removeprefix(BOM)
     try:
         try:
             message = members(body)

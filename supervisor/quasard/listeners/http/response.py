@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, Protocol
 
 from quasard.listeners.http.requests import Refusal, Request
-from quasard.wire.codec import encode
+from quasard.wire.codec import encode, one_line
 
 JSON = b"application/json"
 _STREAM = (
@@ -16,7 +16,6 @@ _STREAM = (
     b"cache-control: no-cache, no-transform\r\n"
     b"x-accel-buffering: no\r\n"
 )
-_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
 
 class Outlet(Protocol):
@@ -27,11 +26,6 @@ class Outlet(Protocol):
 
     def finished(self) -> None:
         """The response has been written to its end."""
-
-
-def one_line(json: bytes) -> bytes:
-    """Valid JSON has line breaks only between tokens, where a space does as well."""
-    return json.translate(_ONE_LINE) if b"\n" in json or b"\r" in json else json
 
 
 @lru_cache(maxsize=64)

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from quasard.wire.framing import Framer, Oversize
+from quasard.wire.codec import BOM
+from quasard.wire.framing import EDGE_BYTES, Framer, Oversize
 
 _FIELD_BYTES = len(b"data: ")
-_EDGE_BYTES = 4096
-_BOM = b"\xef\xbb\xbf"
 
 
 class Event(NamedTuple):
@@ -59,7 +58,7 @@ class Events:
                     self._overflow(line.head[5:], line.tail, line.size - _FIELD_BYTES)
                 continue
             if self._first:
-                line, self._first = line.removeprefix(_BOM), False
+                line, self._first = line.removeprefix(BOM), False
             if line != b"\n":
                 name, _, value = line[:-1].partition(b":")
                 self._field(name, value.removeprefix(b" "))
@@ -89,7 +88,7 @@ class Events:
     def _overflow(self, head: bytes, tail: bytes, size: int) -> None:
         if self._oversize is None:
             kept, self._data = self._data, bytearray()
-            front = bytes(kept[:_EDGE_BYTES]) + head[:_EDGE_BYTES]
-            self._oversize = Oversize(front, bytes(kept[-_EDGE_BYTES:]), len(kept))
-        self._oversize.tail = (self._oversize.tail + tail[-_EDGE_BYTES:])[-_EDGE_BYTES:]
+            front = bytes(kept[:EDGE_BYTES]) + head[:EDGE_BYTES]
+            self._oversize = Oversize(front, bytes(kept[-EDGE_BYTES:]), len(kept))
+        self._oversize.tail = (self._oversize.tail + tail[-EDGE_BYTES:])[-EDGE_BYTES:]
         self._oversize.size += size

@@ -7,7 +7,7 @@ from quasard.upstream.remote.origin import is_stream, read
 from quasard.upstream.remote.streamable import POST
 from quasard.upstream.remote.traffic import Outgoing, Retries, Traffic, each_event
 from quasard.upstream.remote.trouble import Broken, Trouble, is_final
-from quasard.upstream.remote.web import Web, one_line
+from quasard.upstream.remote.web import Web, body_as_line
 from quasard.wire import envelope
 from quasard.wire.codec import load, members_at, text_at
 
@@ -38,7 +38,7 @@ class Listen:
             if is_stream(response):
                 await each_event(response, Events(traffic.limit), self._take)
             else:
-                self._take(Event(b"message", one_line(await read(response, traffic.limit))))
+                self._take(Event(b"message", body_as_line(await read(response, traffic.limit))))
         if not self._granted and traffic.awaits(outgoing):
             raise Broken("ended its response with no answer")
 

@@ -15,7 +15,7 @@ from quasard.upstream.remote.events import Event, Events
 from quasard.upstream.remote.origin import Body, is_stream, read
 from quasard.upstream.remote.traffic import Outgoing, Retries, Traffic, each_event
 from quasard.upstream.remote.trouble import Broken, Lapsed, Refused, Trouble, is_final, status_of
-from quasard.upstream.remote.web import Web, one_line
+from quasard.upstream.remote.web import Web, body_as_line
 from quasard.wire import codes, envelope, headers
 from quasard.wire.codec import encode
 
@@ -96,7 +96,7 @@ class Streamable:
             text = f"{traffic.log.name} answered with more than limits.messageBytes"
             traffic.fail(outgoing, codes.OVER_LIMIT, f"{text} ({traffic.limit})")
             return
-        data = one_line(data)
+        data = body_as_line(data)
         if data.startswith((b"{", b"[")):
             traffic.deliver(data, outgoing.id)
         if traffic.awaits(outgoing):

@@ -16,6 +16,7 @@ from quasard.upstream.remote.logins import Vault
 from quasard.upstream.remote.origin import Body, Origin, read
 from quasard.upstream.remote.refresh import Bearer, basic
 from quasard.upstream.remote.trouble import Denied, Refused
+from quasard.wire.codec import BOM, one_line
 
 _REFUSAL_BYTES = 1024 * 1024
 _REFUSAL_SECONDS = 5
@@ -93,11 +94,11 @@ class Web:
 async def _refusal(response: httpx2.Response) -> Refused:
     data = b""
     with trio.move_on_after(_REFUSAL_SECONDS), contextlib.suppress(httpx2.RequestError):
-        data = one_line(await read(response, _REFUSAL_BYTES))
+        data = body_as_line(await read(response, _REFUSAL_BYTES))
     wait = response.headers.get("retry-after", "")
     return Refused(response.status_code, data, float(wait) if wait.isdecimal() else 0)
 
 
-def one_line(body: bytes) -> bytes:
+def body_as_line(body: bytes) -> bytes:
     """Payloads reach agents unparsed, one message to a line, so no line break may stay in one."""
-    return body.removeprefix(b"\xef\xbb\xbf").replace(b"\n", b" ").replace(b"\r", b" ").strip()
+    return one_line(body.removeprefix(BOM)).strip()
