@@ -1,4 +1,4 @@
-"""An agent and a line of daemons that talk through a `Journal`, as the bridge would have them.
+"""An agent and a line of daemons that talk through a `PendingLines`, as the bridge would have them.
 
 Each byte of `choices` decides one thing. The property test and the fuzzer both run this.
 """
@@ -6,8 +6,8 @@ Each byte of `choices` decides one thing. The property test and the fuzzer both 
 import json
 from collections import Counter
 
-from quasard.client.journal import Journal
-from quasard.client.ledger import Ledger, may_hide
+from quasard.client.pending_lines import PendingLines
+from quasard.client.replay_state import ReplayState, may_hide
 from quasard.wire import codes
 
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
@@ -30,7 +30,7 @@ class Daemon:
 class Conversation:
     def __init__(self, choices):
         self.choices = iter(choices)
-        self.journal = Journal()
+        self.pending = PendingLines()
         self.daemon = Daemon()
         self.numbers = iter(range(1, 10**9))
         self.spelled = {}
@@ -43,9 +43,9 @@ class Conversation:
         self.in_doubt = set()  # Calls that a daemon had when it went.
 
     @property
-    def ledger(self):
-        with self.journal as ledger:
-            return ledger
+    def state(self):
+        with self.pending as state:
+            return state
 
     def pick(self, options):
         return options[next(self.choices, 0) % len(options)]
@@ -62,9 +62,9 @@ class Conversation:
 
     def say(self, text):
         line = text.encode() + b"\n"
-        self.journal.add(True, line)
+        self.pending.add(True, line)
         if self.daemon is None:
-            self.ledger.unsent.update(self.journal.latest_requests)
+            self.state.unsent.update(self.pending.latest_requests)
         else:
             self.daemon.inbox.append(line)
 
@@ -112,9 +112,9 @@ class Conversation:
         """The daemon refuses each of these with a null id, which is then all that is owed."""
         bad = self.pick(["true", "{}", "[1]", "01", "1e", '"\t"', '"\\x"'])
         if self.daemon:
-            self.ledger.from_agent(self.spell(bad, method="tools/call").encode() + b"\n")
-            assert self.ledger.expects_answers
-            assert self.ledger.from_daemon(self.spell("null", error=ERRORS[0]).encode() + b"\n")
+            self.state.from_agent(self.spell(bad, method="tools/call").encode() + b"\n")
+            assert self.state.expects_answers
+            assert self.state.from_daemon(self.spell("null", error=ERRORS[0]).encode() + b"\n")
 
     def hear(self, data):
         for line in data.splitlines():
@@ -153,9 +153,9 @@ class Conversation:
     def write(self, text):
         line = text.encode() + b"\n"
         if not may_hide(line):
-            self.journal.add(False, line)
+            self.pending.add(False, line)
             self.hear(line)
-        elif self.ledger.from_daemon(line):
+        elif self.state.from_daemon(line):
             self.hear(line)
 
     def read(self):
@@ -221,24 +221,24 @@ class Conversation:
             self.daemon = None
             calls = {key for key, (method, _) in self.waiting.items() if method == "tools/call"}
             self.in_doubt = calls - self.refused
-            self.hear(self.ledger.daemon_gone())
+            self.hear(self.state.daemon_gone())
             assert not self.in_doubt & self.waiting.keys()
             assert not self.questions
 
     def fail_to_start(self):
         if self.daemon is None and ("initialize" in self.settings or not self.legacy):
-            self.hear(self.ledger.no_daemon("it does not start"))
+            self.hear(self.state.no_daemon("it does not start"))
             assert all(method == LISTEN for method, _ in self.waiting.values())
 
     def start(self):
         if self.daemon is None:
             self.daemon, self.refused = Daemon(), set()
-            self.daemon.inbox += (self.ledger.restore() + self.ledger.resend()).splitlines()
-            self.hear(self.ledger.news())
+            self.daemon.inbox += (self.state.restore() + self.state.resend()).splitlines()
+            self.hear(self.state.list_changed_notifications())
 
     def consider_leaving(self):
         owed = any(method != LISTEN for method, _ in self.waiting.values())
-        assert self.ledger.expects_answers == owed
+        assert self.state.expects_answers == owed
 
     def run(self, steps):
         self.legacy, self.refused = self.pick([True, False]), set()
@@ -269,8 +269,8 @@ class Conversation:
             self.reply()
             self.choices = iter(range(next(self.numbers), 10**9))
         assert self.waiting.keys() == daemon.open.keys() <= self.acknowledged
-        assert len(self.ledger.open) == len(self.waiting)
-        assert not self.ledger.unsent
+        assert len(self.state.open) == len(self.waiting)
+        assert not self.state.unsent
         assert daemon.settings.pop("initialized", False) == self.legacy
         assert daemon.settings == self.settings
 
@@ -293,17 +293,17 @@ def check_conversation(choices):
 
 def check_noise(lines):
     """Whatever an agent writes, the bridge goes on, and says only good JSON to either side."""
-    ledger = Ledger()
+    state = ReplayState()
     for line in lines:
-        for key in ledger.from_agent(line + b"\n"):
+        for key in state.from_agent(line + b"\n"):
             meta = b'{"_meta":{"%s":%s}}' % (SUBSCRIPTION.encode(), key)
-            if ledger.open.get(key, [b""])[0] == LISTEN.encode():
+            if state.open.get(key, [b""])[0] == LISTEN.encode():
                 method = b'"method":"notifications/subscriptions/acknowledged"'
-                ledger.from_daemon(b'{%s,"params":%s}\n' % (method, meta))
+                state.from_daemon(b'{%s,"params":%s}\n' % (method, meta))
             elif len(line) % 2:
-                ledger.from_daemon(b'{"id":%s,"result":{"capabilities":{}}}\n' % key)
-    said = ledger.daemon_gone() + ledger.news() + ledger.no_daemon("none")
+                state.from_daemon(b'{"id":%s,"result":{"capabilities":{}}}\n' % key)
+    said = state.daemon_gone() + state.list_changed_notifications() + state.no_daemon("none")
     assert all(json.loads(line)["jsonrpc"] == "2.0" for line in said.split(b"\n")[:-1])
-    assert not ledger.expects_answers
-    ledger.restore()
-    ledger.resend()
+    assert not state.expects_answers
+    state.restore()
+    state.resend()

@@ -17,7 +17,7 @@ def events_only(monkeypatch):
     """Without its safety nets, the watcher reports only what events have led it to."""
     monkeypatch.setattr(watch, "_RECHECK_SECONDS", 3600)
     monkeypatch.setattr(watch, "_POLL_SECONDS", 3600)
-    monkeypatch.setattr(watch, "_RESTING_SECONDS", 0.01)
+    monkeypatch.setattr(watch, "_IDLE_SECONDS", 0.01)
 
 
 @asynccontextmanager
@@ -181,7 +181,7 @@ def test_a_file_that_no_glob_could_match_starts_no_search(tmp_path):
     snapshot = snapshot_glob(str(tmp_path), "**/*.py")
     (tmp_path / "new").mkdir()
     names = ["server.log", "new.py", "new"]
-    assert [snapshot.concerns(str(tmp_path / name)) for name in names] == [False, True, True]
+    assert [snapshot.is_affected_by(str(tmp_path / name)) for name in names] == [False, True, True]
 
 
 async def test_it_polls_while_inotify_has_no_instance_left(file, monkeypatch):
@@ -206,8 +206,8 @@ async def test_a_name_that_is_not_utf8_does_not_end_the_watch(file, monkeypatch)
 
 
 async def test_cancelling_does_not_wait_for_the_next_look(file, monkeypatch):
-    monkeypatch.setattr(watch, "_RESTING_SECONDS", 3600)
-    monkeypatch.setattr(watch, "_ALERT_SECONDS", 3600)
+    monkeypatch.setattr(watch, "_IDLE_SECONDS", 3600)
+    monkeypatch.setattr(watch, "_ACTIVE_SECONDS", 3600)
     async with watching([file]) as (_, reported, _):
         file.write_text("second")  # Before the thread has started.
         await reported(file)

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the bridge's books: whole conversations, and noise. See runner.py."""
+"""Fuzzes the bridge's replay state with whole conversations and with noise. See runner.py."""
 
 import random
 

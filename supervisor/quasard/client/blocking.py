@@ -20,7 +20,7 @@ _PROMPT_METHODS = frozenset({"ping", "version", "status", "shutdown"})
 
 
 class NoDaemon(Exception):
-    """Nobody listens."""
+    """No daemon listens at the address."""
 
 
 class Disconnected(Exception):
@@ -28,11 +28,15 @@ class Disconnected(Exception):
 
 
 class Frozen(TimeoutError):
+    """The daemon accepted the connection, but did not answer a quick request in time."""
+
     def __init__(self) -> None:
         super().__init__(f"the daemon has not answered in {_PROMPT_SECONDS} s; is it suspended?")
 
 
 class RpcError(Exception):
+    """The daemon's error reply to a request."""
+
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code = code
@@ -41,6 +45,8 @@ class RpcError(Exception):
 
 
 class Client:
+    """Owns one connection to the daemon, and its request ids."""
+
     def __init__(self, address: str) -> None:
         try:
             self._connection = dial(address)

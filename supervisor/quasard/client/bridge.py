@@ -1,7 +1,7 @@
-"""`quasarctl connect`: looks like a server on stdio, and outlives any one daemon.
+"""`quasarctl connect`: a stdio server that forwards to the daemon, and survives its restarts.
 
-One thread copies each way, since Windows cannot wait on stdin and a pipe together. The main
-thread reads from the daemon, and is the one that connects.
+One thread copies each way, since Windows cannot wait on stdin and a pipe together. The main thread
+reads from the daemon, and is the one that connects.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ import os
 import sys
 
 from quasard.client import run_flags
-from quasard.client.journal import Journal
-from quasard.client.ledger import Ledger, may_hide
+from quasard.client.pending_lines import PendingLines
+from quasard.client.replay_state import ReplayState, may_hide
 from quasard.host.dial import Connection, dial, wait_closed
 from quasard.host.paths import Places, find_config
 from quasard.wire.framing import Framer, Oversize, message_line
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # fresh pages for each read, which would cost more than all else that the bridge does.
 _SHORT_READ = 16 * 1024
 _LONG_READ = 120 * 1024
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 NO_DAEMON = 69
 
 
@@ -41,15 +41,20 @@ def run(config: str | None, server: str | None) -> int:
 
 
 class Bridge:
+    """Owns the connection to the current daemon, and the agent's stdin and stdout."""
+
     def __init__(self, places: Places, server: str | None, *, may_start: bool) -> None:
         self._places = places
         self._may_start = may_start
-        self._journal = Journal()
+        self._pending = PendingLines()
         self._connection: Connection | None = None
-        self._saying = _thread.allocate_lock()  # Held from closing a request to writing its reply.
-        self._sending = _thread.allocate_lock()  # Held while a write to the daemon is undecided.
-        self._wanted = _thread.allocate_lock()  # Released when a request finds no daemon.
-        self._wanted.acquire()
+        # Held from marking a request as answered until its reply is written to the agent.
+        self._stdout_lock = _thread.allocate_lock()
+        # Held until a write to the daemon has succeeded or its requests are marked unsent.
+        self._send_lock = _thread.allocate_lock()
+        # Used as an event: released when a request finds no daemon.
+        self._daemon_needed = _thread.allocate_lock()
+        self._daemon_needed.acquire()
         try:
             # Some editors start servers elsewhere than in the project, but can name it.
             folder = os.path.abspath(os.environ.get("QUASAR_FOLDER") or os.getcwd())
@@ -59,30 +64,31 @@ class Bridge:
         self._attach = message_line({"method": "quasar/attach", "params": params})
 
     def run(self) -> None:
-        """Returns only if no daemon can be had at the start; else the agent's leaving ends it."""
+        """Returns only if no daemon can be started. Otherwise the process exits with the agent."""
         try:
             connection = dial(self._places.agent_socket)
         except OSError:
-            run_flags.clear_down(self._places)  # `down` holds for open bridges, not for new ones.
+            # `quasarctl down` keeps running bridges from starting a daemon, but not new bridges.
+            run_flags.clear_down(self._places)
             started = self._start()
             if isinstance(started, str):
-                self._turn_away(started)
+                self._report_start_failure(started)
                 return
             connection = started
-        self._greet(connection)
+        self._resume_session(connection)
         _thread.start_new_thread(self._copy_input, ())
         while True:
             self._copy_output(connection)
             connection.close()
-            with self._sending:
+            with self._send_lock:
                 self._connection = None
-                self._say(Ledger.daemon_gone)
+                self._write_to_agent(ReplayState.daemon_gone)
             connection = self._reconnect()
-            self._greet(connection)
+            self._resume_session(connection)
 
     def _start(self) -> Connection | str:
         """A connection to a daemon that may have to be started, or why there is none."""
-        from quasard.client.launch import LaunchError, revive
+        from quasard.client.launch import LaunchError, ensure_running
 
         places = self._places
         if not (self._may_start or run_flags.was_started(places)):
@@ -92,35 +98,36 @@ class Bridge:
                 f"{places.workspace}"
             )
         try:
-            revive(places, None)
+            ensure_running(places, None)
             return dial(places.agent_socket)
         except (LaunchError, OSError) as error:
             return str(error)
 
-    def _turn_away(self, reason: str) -> None:
-        """Say why on both channels: some agents show a server's stderr, and others its errors."""
+    def _report_start_failure(self, reason: str) -> None:
+        """Report on stderr and in an error reply, since agents differ in which they show."""
         print(f"quasarctl: {reason}", file=sys.stderr, flush=True)
         if sys.stdin.isatty():
             return
 
         def answer() -> None:
             with open(0, "rb", closefd=False) as agent:
-                self._journal.add(True, agent.readline().rstrip() + b"\n")
-            self._refuse_waiting(reason)
-            self._wanted.release()
+                self._pending.add(True, agent.readline().rstrip() + b"\n")
+            self._fail_waiting_requests(reason)
+            self._daemon_needed.release()
 
         _thread.start_new_thread(answer, ())
-        self._wanted.acquire(timeout=2)
+        self._daemon_needed.acquire(timeout=2)
 
     def _reconnect(self) -> Connection:
         from contextlib import suppress
 
         from quasard.client.blocking import Client, Disconnected, NoDaemon, RpcError
 
-        with self._journal as ledger:
-            eager = ledger.subscribed
+        with self._pending as state:
+            eager = state.subscribed
         while True:
-            # A dying process drops its connections before its listener, so only an answer counts.
+            # A dying daemon closes its connections before its listener, so connecting proves
+            # nothing. Only an answer shows that a daemon is running.
             with suppress(OSError, NoDaemon, Disconnected):
                 with Client(self._places.agent_socket) as trial, suppress(RpcError):
                     trial.request("ping")
@@ -131,19 +138,19 @@ class Bridge:
                 started = self._start()
                 if not isinstance(started, str):
                     return started
-                self._refuse_waiting(started)
-            self._wanted.acquire(timeout=_LOOK_SECONDS)
+                self._fail_waiting_requests(started)
+            self._daemon_needed.acquire(timeout=_POLL_SECONDS)
 
-    def _greet(self, connection: Connection) -> None:
-        with self._sending:
-            with self._journal as ledger:
-                greeting = self._attach + ledger.restore() + ledger.resend()
+    def _resume_session(self, connection: Connection) -> None:
+        with self._send_lock:
+            with self._pending as state:
+                replay = self._attach + state.restore() + state.resend()
             self._connection = connection
             try:
-                connection.sendall(greeting)
+                connection.sendall(replay)
             except OSError:
                 return  # Reading will show that this daemon has gone too.
-        self._say(Ledger.news)
+        self._write_to_agent(ReplayState.list_changed_notifications)
 
     def _copy_input(self) -> None:
         framer, size = Framer(sys.maxsize), _SHORT_READ
@@ -157,15 +164,16 @@ class Bridge:
             self._forward_each(framer.finish())
         except OSError:
             pass
-        # A server would still answer what it has been asked, if anyone is there to read it.
+        # After end of input a real server would still answer its open requests. Do the same, for as
+        # long as the agent reads stdout.
         while self._expects_answers() and not wait_closed(1, 0.02):
             pass
-        with self._saying:
+        with self._stdout_lock:
             os._exit(0)
 
     def _expects_answers(self) -> bool:
-        with self._journal as ledger:
-            return ledger.expects_answers
+        with self._pending as state:
+            return state.expects_answers
 
     def _forward_each(self, lines: list[bytes | Oversize]) -> None:
         for line in lines:
@@ -173,19 +181,20 @@ class Bridge:
             self._forward(line)
 
     def _forward(self, lines: bytes) -> None:
-        with self._sending:
-            self._journal.add(True, lines)
+        with self._send_lock:
+            self._pending.add(True, lines)
             try:
                 if self._connection is not None:
                     self._connection.sendall(lines)
                     return
             except OSError:
                 if lines.count(b"\n") > 1:
-                    return  # Only the last line is sure not to have arrived whole.
-            with self._journal as ledger:
-                ledger.unsent.update(ledger.open.keys() & self._journal.latest_requests)
-            if self._wanted.locked():
-                self._wanted.release()
+                    # Earlier lines may have reached the daemon, so they are not safe to resend.
+                    return
+            with self._pending as state:
+                state.unsent.update(state.open.keys() & self._pending.latest_requests)
+            if self._daemon_needed.locked():
+                self._daemon_needed.release()
 
     def _copy_output(self, connection: Connection) -> None:
         framer, size = Framer(sys.maxsize), _SHORT_READ
@@ -197,25 +206,25 @@ class Bridge:
             if not data:
                 return
             if size == _SHORT_READ and data[-1] == 10 and not may_hide(data):
-                with self._saying:
-                    self._journal.add(False, data)
+                with self._stdout_lock:
+                    self._pending.add(False, data)
                     _write(data)
                 continue
             size = _SHORT_READ if data[-1] == 10 else _LONG_READ
             if lines := framer.feed(data):
-                with self._saying:
-                    with self._journal as ledger:
-                        shown = b"".join(filter(ledger.from_daemon, lines))  # type: ignore[arg-type]
+                with self._stdout_lock:
+                    with self._pending as state:
+                        shown = b"".join(filter(state.from_daemon, lines))  # type: ignore[arg-type]
                     _write(shown)
 
-    def _say(self, compose: Callable[[Ledger], bytes]) -> None:
-        with self._saying:
-            with self._journal as ledger:
-                data = compose(ledger)
+    def _write_to_agent(self, compose: Callable[[ReplayState], bytes]) -> None:
+        with self._stdout_lock:
+            with self._pending as state:
+                data = compose(state)
             _write(data)
 
-    def _refuse_waiting(self, reason: str) -> None:
-        self._say(lambda ledger: ledger.no_daemon(reason))
+    def _fail_waiting_requests(self, reason: str) -> None:
+        self._write_to_agent(lambda state: state.no_daemon(reason))
 
 
 def _write(data: bytes) -> None:

@@ -13,28 +13,28 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-_PATIENCE_SECONDS = 60
-_LOOK_SECONDS = 0.005
+_TIMEOUT_SECONDS = 60
+_POLL_SECONDS = 0.005
 
 
 class LaunchError(Exception):
-    pass
+    """The daemon could not be started or stopped. The text says why."""
 
 
 def start(places: Places, *, environ: Mapping[str, str] | None) -> None:
-    """`environ` is that of the person who asks, or None for an agent."""
+    """Start a daemon. `environ` is the user's environment, or None when an agent asks."""
     run_flags.clear_down(places)
-    revive(places, environ)
+    ensure_running(places, environ)
 
 
-def revive(places: Places, environ: Mapping[str, str] | None) -> None:
-    """See that a daemon runs, unless someone says `down` meanwhile."""
+def ensure_running(places: Places, environ: Mapping[str, str] | None) -> None:
+    """Start a daemon if none answers. Gives up if `quasarctl down` is run meanwhile."""
     from quasard.host.detach import start_daemon
 
     places.prepare()
     failure: Callable[[], str | None] | None = None
-    turn = None
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    start_lock = None
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     try:
         while not answers(places):
             if run_flags.is_down(places):
@@ -42,19 +42,22 @@ def revive(places: Places, environ: Mapping[str, str] | None) -> None:
             if failure is not None:
                 if reason := failure():
                     raise LaunchError(reason.removeprefix("quasard: "))
-            # Of twenty bridges one pays for a start, and none while the old daemon is leaving.
-            elif not lock.held(places.lock) and (turn := lock.acquire(places.lock + ".start")):
+            # When many bridges start together, only the one with the start lock launches a daemon,
+            # and only after the old daemon has released its lock.
+            elif not lock.held(places.lock) and (
+                start_lock := lock.acquire(places.lock + ".start")
+            ):
                 failure = start_daemon(places, environ=environ)
             if time.monotonic() > deadline:
                 raise LaunchError(f"the daemon does not answer; see {places.daemon_log}")
-            time.sleep(_LOOK_SECONDS if failure else 4 * _LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS if failure else 4 * _POLL_SECONDS)
     finally:
-        if turn is not None:
-            turn.release()
+        if start_lock is not None:
+            start_lock.release()
 
 
 def stop(places: Places) -> bool:
-    """False if none was running."""
+    """Stop the daemon. Returns False if none was running."""
     from quasard.host import service
 
     running = lock.held(places.lock)
@@ -66,14 +69,14 @@ def stop(places: Places) -> bool:
         except service.ServiceError as error:
             if not running:
                 raise LaunchError(str(error)) from None
-    deadline, asked = time.monotonic() + _PATIENCE_SECONDS, False
+    deadline, asked = time.monotonic() + _TIMEOUT_SECONDS, False
     while lock.held(places.lock):
         if time.monotonic() > deadline:
             raise LaunchError(f"the daemon does not stop; see {places.daemon_log}")
         asked = asked or _ask(places, "shutdown") is not None
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
     if running:
-        run_flags.note_down(places)  # A daemon that was only just starting has cleared it.
+        run_flags.note_down(places)  # A daemon that was still starting may have cleared the flag.
     return running
 
 

@@ -1,4 +1,4 @@
-"""Two facts that outlast a daemon: that the user once started this file, and last said `down`."""
+"""Two flag files that outlast a daemon: this config was once started, and `down` was run last."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ _scan = json.JSONDecoder().raw_decode
 
 
 class Nested(dict[str | int, Any]):
-    """The changes inside a value, as opposed to an object that replaces it."""
+    """Changes to make inside a value. A plain dict would replace the value instead."""
 
 
 def nest(changes: Changes) -> Nested:
@@ -58,14 +58,15 @@ def apply(data: bytes, changes: Changes) -> bytes:
     for start, end, new in sorted(_Editor(text).splices(nest(changes)), key=lambda s: s[:2]):
         pieces += (text[position:start], new)
         position = end
-    # A lone surrogate, which only an escape can have brought, becomes that escape again.
+    # A lone surrogate can only have come from a JSON escape, and is written as one again.
     return "".join([*pieces, text[position:]]).encode(encoding, "backslashreplace")
 
 
 def save(path: str, data: bytes, *, was: bytes | None, mode: int | None = None) -> None:
-    """Replace the file in one step, through any link, with its owner and (by default) its mode.
+    """Replace the file atomically, following symlinks, and keep its owner and by default its mode.
 
-    Raises OSError if it no longer holds `was`; None stands for no file. A new file is private.
+    Raises OSError if the file no longer holds `was`; None stands for no file. A new file has mode
+    600.
     """
     real = os.path.realpath(path)
     os.makedirs(os.path.dirname(real), 0o700, exist_ok=True)
@@ -84,6 +85,8 @@ def save(path: str, data: bytes, *, was: bytes | None, mode: int | None = None) 
 
 
 class _Member(NamedTuple):
+    """The offsets of one member of an object or a list in the text."""
+
     key: str | int
     start: int
     value: int
@@ -92,6 +95,8 @@ class _Member(NamedTuple):
 
 
 class _Editor:
+    """Owns one file's text and formatting style, and turns changes into text replacements."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._code, self._strict = jsonc.blanked(text)
@@ -105,7 +110,7 @@ class _Editor:
         return self._container(self._skip(0), changes, "")
 
     def _container(self, start: int, changes: Nested, outer: str | None) -> Iterator[_Splice]:
-        """`outer` is the indent of the line that it starts, or None if it shares a line."""
+        """`outer` is the indent of the container's first line, or None if it starts mid-line."""
         members, close = self._members(start)
         indent = self._indent(members[-1].start) if members else None
         if not members and (outer is not None or "\n" in self._text[start:close]):

@@ -1,4 +1,4 @@
-"""One entry, in whatever spelling, to our own fields. Variables are not expanded here."""
+"""Converts an entry in any client's spelling to our own fields. Variables are not expanded."""
 
 from __future__ import annotations
 
@@ -83,18 +83,18 @@ _KNOWN = {name: (name, reader) for name, reader in FIELDS.items()} | ALIASES
 _FOLDED = {fold(name): name for name in _KNOWN}
 
 # Other clients' fields that say nothing about how a server runs.
-_PASSED = {
+_IGNORED_SILENTLY = {
     "name", "description", "autoApprove", "alwaysAllow", "trust", "source", "gallery", "version",
     "required", "icon", "env_vars", "settings", "dev",
 }  # fmt: skip
 _NO_LOGIN = "is ignored; if the server needs a login, run `quasarctl login`"
-_IGNORED = {
+_IGNORED_WITH_WARNING = {
     "timeout": "is ignored, since its unit differs by client; use callSeconds or startSeconds",
     "oauth": _NO_LOGIN,
     "auth": _NO_LOGIN,
     "scopes": _NO_LOGIN,
 }
-# To run the server without these would be to run it otherwise than the file says.
+# Ignoring one of these would run the server differently from what the file says.
 _REFUSED = {
     "sandboxEnabled": "Quasar has no sandbox; remove the field to run the server without one",
     "headersHelper": "not supported; put the headers in headers, with ${file:PATH} for a token",
@@ -106,14 +106,14 @@ _SYNONYMS = {
     "workdir": "cwd", "active": "enabled", "isactive": "enabled", "skip": "disabled",
     "blockedtools": "denyTools", "blocktools": "denyTools",
 }  # fmt: skip
-# Where a slip in one of these goes unheeded, the server still does what it should.
-_HARMLESS = {"lazy", "idleSeconds", "startSeconds", "watch"}
+# A misspelling of one of these is only a warning, as the server still works without it.
+_TYPO_IS_HARMLESS = {"lazy", "idleSeconds", "startSeconds", "watch"}
 
 _LOCAL_ONLY = ("args", "env", "cwd", "watch")
 
 
 def switches(raw: dict[str, Any]) -> dict[str, str]:
-    """The entry's keys that switch it, each with what it spells: "disabled" or "enabled"."""
+    """The keys that turn the entry on or off, each mapped to "disabled" or "enabled"."""
     return {key: fold(key) for key in raw if fold(key) in ("disabled", "enabled")}
 
 
@@ -177,18 +177,18 @@ def _merge(entry: Entry, field: str, value: Any, name: str) -> None:
 
 
 def _unknown(key: str, value: Any, warn: Warn) -> None:
-    if key in _PASSED or values.is_comment(key):
+    if key in _IGNORED_SILENTLY or values.is_comment(key):
         return
     if key in _REFUSED:
         if value:
             raise EntryError(f"{key}: {_REFUSED[key]}")
-    elif key in _IGNORED:
-        warn(f"{key} {_IGNORED[key]}")
-    elif meant := _meant(key):
-        complaint = f'{quoted(key)} is not a field; did you mean "{meant}"?'
-        if _KNOWN[meant][0] not in _HARMLESS:
-            raise EntryError(complaint)
-        warn(complaint)
+    elif key in _IGNORED_WITH_WARNING:
+        warn(f"{key} {_IGNORED_WITH_WARNING[key]}")
+    elif meant := _intended_field(key):
+        problem = f'{quoted(key)} is not a field; did you mean "{meant}"?'
+        if _KNOWN[meant][0] not in _TYPO_IS_HARMLESS:
+            raise EntryError(problem)
+        warn(problem)
     elif isinstance(value, dict) and ("command" in value or "url" in value):
         raise EntryError(f"{quoted(key)} looks like a server inside this one; move it up a level")
     else:
@@ -196,7 +196,7 @@ def _unknown(key: str, value: Any, warn: Warn) -> None:
 
 
 @lru_cache(64)  # Another client's field tends to stand in every entry, and guessing is slow.
-def _meant(key: str) -> str | None:
+def _intended_field(key: str) -> str | None:
     return _SYNONYMS.get(fold(key)) or values.nearest(key, _KNOWN)
 
 

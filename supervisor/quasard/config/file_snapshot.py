@@ -1,4 +1,4 @@
-"""Looks at a file, or at a glob's files: their state, and the folders that see a change."""
+"""Records the state of a file or of a glob's files, and the folders to watch for changes."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ _WILD = re.compile(r"[*?\[]")
 
 @define
 class FileSnapshot:
+    """The `stat` of the matching files at one moment, and the folders that lead to them."""
+
     files: dict[str, tuple[int, ...]] = Factory(dict)
     folders: dict[str, int] = Factory(dict)  # Real paths, with their inode numbers.
-    steps: set[str] = Factory(set)  # Each name on the way, links included.
+    steps: set[str] = Factory(set)  # Every prefix of the path, symlinks included.
     listed: dict[str, set[str]] = Factory(dict)  # The patterns that each folder was searched for.
-    blind: bool = False  # A folder could not be listed just now, so files may only seem gone.
+    # True if a folder could not be listed for lack of descriptors, so files may only seem gone.
+    incomplete: bool = False
 
-    def concerns(self, path: str) -> bool:
-        """A log that grows beside the sources must not cost a search of the whole tree."""
+    def is_affected_by(self, path: str) -> bool:
+        """Filters events, so that a log growing beside the sources does not cause a rescan."""
         folder, name = os.path.split(path)
         if path in self.steps:
             return True
@@ -46,8 +49,8 @@ class FileSnapshot:
         except OSError:
             return
 
-    def trace(self, path: str, links: int = 0) -> str:
-        """Notes the folder of each link on the way, and of the last name that exists or could."""
+    def follow_links(self, path: str, links: int = 0) -> str:
+        """Resolve `path`. Notes the folder of each symlink, and the deepest existing folder."""
         path = os.path.abspath(path)
         steps = [path]
         while (parent := os.path.dirname(steps[-1])) != steps[-1]:
@@ -63,13 +66,15 @@ class FileSnapshot:
                 if destination is None:
                     break
                 rest = os.path.relpath(path, step)
-                return self.trace(os.path.join(os.path.dirname(step), destination, rest), links + 1)
+                return self.follow_links(
+                    os.path.join(os.path.dirname(step), destination, rest), links + 1
+                )
         return path
 
 
 def snapshot_file(path: str) -> FileSnapshot:
     snapshot = FileSnapshot()
-    snapshot.trace(path)
+    snapshot.follow_links(path)
     snapshot.note_file(path)
     return snapshot
 
@@ -82,7 +87,7 @@ def snapshot_glob(folder: str, glob: str) -> FileSnapshot:
         (index for index, name in enumerate(drive_and_names) if _WILD.search(name)),
         len(drive_and_names),
     )
-    start = snapshot.trace(os.path.join(folder, os.sep.join(drive_and_names[:fixed])))
+    start = snapshot.follow_links(os.path.join(folder, os.sep.join(drive_and_names[:fixed])))
     if os.path.isfile(start):
         snapshot.note_file(start)
     pending = [(start, tuple(drive_and_names[fixed:]) or ("**",))]
@@ -98,12 +103,12 @@ def snapshot_glob(folder: str, glob: str) -> FileSnapshot:
 def _list(
     snapshot: FileSnapshot, folder: str, names: tuple[str, ...]
 ) -> list[tuple[str, tuple[str, ...]]]:
-    """Notes the matches in one folder, and returns where to go on."""
+    """Notes the matches in one folder. Returns the folders and patterns still to search."""
     try:
         with os.scandir(folder) as listing:
             entries = [(entry.name, entry.is_dir(), entry.is_symlink()) for entry in listing]
     except OSError as error:
-        snapshot.blind |= error.errno in (errno.EMFILE, errno.ENFILE)
+        snapshot.incomplete |= error.errno in (errno.EMFILE, errno.ENFILE)
         return []
     snapshot.note_folder(folder)
     pattern, rest = names[0], names[1:]
@@ -119,5 +124,5 @@ def _list(
         if is_folder and not is_link:
             onward.append((path, names if pattern == "**" else rest or ("**",)))
         elif not is_folder and not rest:
-            snapshot.note_file(snapshot.trace(path) if is_link else path)
+            snapshot.note_file(snapshot.follow_links(path) if is_link else path)
     return onward

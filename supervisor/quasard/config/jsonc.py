@@ -1,4 +1,4 @@
-"""JSON as people write it. Comments become spaces of the same length, so positions stay exact."""
+"""JSON with comments and trailing commas. Both become spaces, so that positions stay exact."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from typing import Any
 MAX_DEPTH = 64
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
-# Every closing mark is optional, so that a missing one costs one pass and not one per opening.
+# The closing quote and `*/` are optional in these patterns. Otherwise a missing one would make the
+# regex rescan the text for every opening.
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
-_ODD_SPACES = "\ufeff\u00a0\u2000-\u200b\u202f\u3000"  # They come along from web pages.
+_UNICODE_SPACES = "\ufeff\u00a0\u2000-\u200b\u202f\u3000"  # Common in text pasted from web pages.
 _COMMENT = re.compile(
-    rf'((?:[^"/{_ODD_SPACES}]++|{_STRING}|/(?![/*])|/\*(?:(?!\*/)[\s\S])*+\Z)*+)'
-    rf"(//[^\r\n]*+|/\*[\s\S]*?\*/|[{_ODD_SPACES}]++|\Z)"
+    rf'((?:[^"/{_UNICODE_SPACES}]++|{_STRING}|/(?![/*])|/\*(?:(?!\*/)[\s\S])*+\Z)*+)'
+    rf"(//[^\r\n]*+|/\*[\s\S]*?\*/|[{_UNICODE_SPACES}]++|\Z)"
 )
-# A comma straight after an opening bracket trails nothing, and stays an error.
+# A comma straight after an opening bracket is not a trailing comma, and stays an error.
 _TRAILING_COMMA = re.compile(
     rf'((?:[^",{{\[]++|{_STRING}|[{{\[](?:\s*+,)?|,(?!\s*+[}}\]]))*+)(,|\Z)'
 )
@@ -26,10 +27,10 @@ _VISIBLE = re.compile(r"[^\r\n]")
 
 
 class Unparsable(ValueError):
-    """The text gives the line and the fix, and quotes nothing, since a line may hold a secret."""
+    """A syntax error. The text gives the line and the fix, but no content, which may be secret."""
 
 
-class Fraction(float):
+class FloatLiteral(float):
     """A number that remembers its spelling: as an argument, 3.10 is not 3.1."""
 
     text: str
@@ -38,14 +39,14 @@ class Fraction(float):
         self.text = text
 
 
-class Repeating(dict[str, Any]):
-    """An object in which some keys stand twice. `repeats` tells whether their values agree."""
+class ObjectWithRepeats(dict[str, Any]):
+    """An object with duplicate keys. `repeats` tells for each whether its values agree."""
 
     repeats: dict[str, bool]
 
 
 def repeats(value: object) -> dict[str, bool]:
-    return value.repeats if isinstance(value, Repeating) else {}
+    return value.repeats if isinstance(value, ObjectWithRepeats) else {}
 
 
 def decode(data: bytes) -> tuple[str, str]:
@@ -100,14 +101,14 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) == len(pairs):
         return result
-    repeating = Repeating(result)
+    repeating = ObjectWithRepeats(result)
     counts = Counter(key for key, _ in pairs)
     differing = {key for key, value in pairs if counts[key] > 1 and value != result[key]}
     repeating.repeats = {key: key not in differing for key in result if counts[key] > 1}
     return repeating
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Fraction)
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=FloatLiteral)
 
 
 def _explain(error: json.JSONDecodeError) -> str:

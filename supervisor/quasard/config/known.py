@@ -1,4 +1,4 @@
-"""What is common knowledge about particular servers, by the name of their package or program."""
+"""Known behaviour of particular servers, by the name of their package or program."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ _PER_CONVERSATION = {
     "mcp/sequentialthinking": _THOUGHTS,
 }
 
-# These read neither their working folder nor anything in it.
-_PLACELESS = (
+# These servers do not use their working folder.
+_FOLDER_INDEPENDENT = (
     "server-memory", "server-everything", "server-github", "server-gitlab", "server-slack",
     "server-brave-search", "brave-search-mcp-server", "server-google-maps", "server-postgres",
     "mcp-server-time", "mcp-server-fetch", "github-mcp-server", "context7-mcp", "tavily-mcp",
@@ -39,13 +39,13 @@ _PLACELESS = (
 
 
 def _any_of(names: Iterable[str]) -> re.Pattern[str]:
-    """Matches a word that ends in one of the names, but for a version, a tag or an extension."""
+    """Matches a word that ends in one of the names, with an optional version, tag or suffix."""
     ending = r"(?:(?:@|:|==|>=)[\w.^~-]*|\.(?:exe|cmd|git)|(?:/dist|/build)?/(?:index|cli)\.js)?"
     return re.compile(rf"(?:^|/)({'|'.join(map(re.escape, names))}){ending}$", re.MULTILINE)
 
 
 _STATEFUL_PATTERN = _any_of(_PER_CONVERSATION)
-_PLACELESS_PATTERN = _any_of(_PLACELESS)
+_FOLDER_INDEPENDENT_PATTERN = _any_of(_FOLDER_INDEPENDENT)
 
 
 def per_conversation(words: Iterable[str]) -> str | None:
@@ -55,7 +55,7 @@ def per_conversation(words: Iterable[str]) -> str | None:
 
 
 def ignores_its_folder(words: Iterable[str]) -> bool:
-    return _PLACELESS_PATTERN.search(_lines(words)) is not None
+    return _FOLDER_INDEPENDENT_PATTERN.search(_lines(words)) is not None
 
 
 def _lines(words: Iterable[str]) -> str:

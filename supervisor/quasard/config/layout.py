@@ -23,6 +23,8 @@ _FOLDED_LISTS = {fold(name) for name in _LISTS}
 
 @frozen
 class Found:
+    """One unvalidated entry, and where it is in the file."""
+
     name: str
     path: Path  # The keys and indexes that lead to it.
     raw: Any = field(repr=False)
@@ -52,8 +54,10 @@ def entries(document: Any, warn: Warn) -> dict[str, Found]:
     return result
 
 
-def vacancy(document: dict[str, Any], name: str, earlier: int = 0) -> tuple[Path, dict[str, str]]:
-    """Where a new entry goes, after `earlier` other new ones, and the fields it needs there."""
+def insertion_point(
+    document: dict[str, Any], name: str, earlier: int = 0
+) -> tuple[Path, dict[str, str]]:
+    """The path for a new entry that follows `earlier` other new ones, and any fields it needs."""
     key = next(iter(lists(document)), "mcpServers")
     if isinstance(document.get(key), list):
         return (key, len(document[key]) + earlier), {"name": name}
@@ -100,14 +104,14 @@ def _check_other_keys(document: dict[str, Any], keys: list[str], warn: Warn) -> 
         if key in keys or key in ("quasar", "inputs") or values.is_comment(key):
             continue
         if isinstance(value, dict) and ("command" in value or "url" in value):
-            complaint = f'the server {quoted(key)} stands outside "mcpServers"; move it inside'
+            problem = f'the server {quoted(key)} stands outside "mcpServers"; move it inside'
         elif meant := values.nearest(key, ("mcpServers", "servers", "quasar")):
             raise EntryError(f'{quoted(key)} is not a top-level key; did you mean "{meant}"?')
         elif key in ("backoff", "limits", "http"):
-            complaint = f'"{key}" is ignored here; move it inside "quasar"'
+            problem = f'"{key}" is ignored here; move it inside "quasar"'
         else:
-            complaint = f'{quoted(key)} is not a top-level key; servers go in "mcpServers"'
-        # To carry on with no list at all would stop every server over a slip.
+            problem = f'{quoted(key)} is not a top-level key; servers go in "mcpServers"'
+        # Without a server list this is an error: going on would stop every server over a typo.
         if not keys:
-            raise EntryError(complaint)
-        warn(complaint)
+            raise EntryError(problem)
+        warn(problem)

@@ -54,7 +54,7 @@ def interpret(data: bytes, path: str, environ: Mapping[str, str]) -> Config:
 
 
 def names_its_folder(entry: Entry) -> str | None:
-    """How the entry shows that it works on the folder in which it is started."""
+    """Why the entry depends on the folder in which it is started, or None if nothing shows it."""
     for where, template in recipe.templates(entry):
         if any(name in variables.FOLDER_NAMES for name in variables.mentioned(template, where)):
             return "it mentions ${workspaceFolder}"
@@ -64,9 +64,11 @@ def names_its_folder(entry: Entry) -> str | None:
 
 
 class _Loader:
+    """Owns the warnings and the input files that are collected while one file is loaded."""
+
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         self._places = Places(path)
-        self._setting = recipe.Setting(self._places.workspace, home(), dict(environ))
+        self._context = recipe.FileContext(self._places.workspace, home(), dict(environ))
         self._warnings: list[str] = []
         self._inputs: set[str] = set()
 
@@ -79,13 +81,13 @@ class _Loader:
         )
 
     def _expander(self) -> variables.Expander:
-        return variables.Expander(self._setting.workspace, self._setting.home, None, self._inputs)
+        return variables.Expander(self._context.workspace, self._context.home, None, self._inputs)
 
     def _expand_setting(self, template: str, where: str) -> str:
         expander = self._expander()
-        value = expander.expand(template, where, self._setting.environ)
-        if expander.lacking:
-            raise EntryError(expander.lacking[0][0])
+        value = expander.expand(template, where, self._context.environ)
+        if expander.missing:
+            raise EntryError(expander.missing[0][0])
         return value
 
     def _server(self, found: layout.Found, http: Http | None) -> ServerSpec | Unusable:
@@ -106,32 +108,32 @@ class _Loader:
     ) -> ServerSpec | Unusable:
         scope = entry.get("scope", "auto")
         # In the user's file the workspace is the home folder, which no server should be handed.
-        homeless = names_its_folder(entry) if self._places.is_users else None
-        implied, because = _implied_scope(entry, homeless) if scope == "auto" else (None, "")
+        folder_reason = names_its_folder(entry) if self._places.is_users else None
+        implied, because = _implied_scope(entry, folder_reason) if scope == "auto" else (None, "")
         effective = implied or scope
         per_agent = effective in ("project", "client")
 
         expander = self._expander()
-        target = recipe.expand(entry, expander, self._setting.environ, {})
+        target = recipe.expand(entry, expander, self._context.environ, {})
         if reason := loops.loop(target, self._places.config, self._places.agent_socket, http):
             return Unusable(name, "disabled", reason)
-        for complaint, agent_could_help in expander.lacking:
+        for problem, agent_could_help in expander.missing:
             if not (per_agent and agent_could_help):
-                raise EntryError(complaint)
-        if homeless and not per_agent:
-            warn(f'{homeless}, which here means your home folder; use "scope": "project"')
-        _warn_of_slips(entry, warn)
+                raise EntryError(problem)
+        if folder_reason and not per_agent:
+            warn(f'{folder_reason}, which here means your home folder; use "scope": "project"')
+        _warn_of_likely_mistakes(entry, warn)
 
-        needs_folder = bool(homeless) or (self._places.is_users and effective == "project")
+        needs_folder = bool(folder_reason) or (self._places.is_users and effective == "project")
         return ServerSpec(
             name=name,
-            recipe=recipe.PerAgent(entry, self._setting) if per_agent else recipe.Fixed(target),
+            recipe=recipe.PerAgent(entry, self._context) if per_agent else recipe.Fixed(target),
             fingerprint=_fingerprint(entry, target, effective, per_agent),
             scope=scope,
             implied_scope=implied,
             implied_because=because,
             agent_variables=agent_variables(entry) if per_agent else (),
-            needs_agent=per_agent and (needs_folder or bool(expander.lacking)),
+            needs_agent=per_agent and (needs_folder or bool(expander.missing)),
             remote="url" in entry,
             lazy=entry.get("lazy", False),
             idle_seconds=entry.get("idleSeconds"),
@@ -145,11 +147,11 @@ class _Loader:
 
 
 def _implied_scope(
-    entry: Entry, homeless: str | None
+    entry: Entry, folder_reason: str | None
 ) -> tuple[Literal["project", "client"] | None, str]:
     if reason := known.per_conversation([entry.get("command", ""), *entry.get("args", ())]):
         return "client", reason
-    return ("project", homeless) if homeless else (None, "")
+    return ("project", folder_reason) if folder_reason else (None, "")
 
 
 def agent_variables(entry: Entry) -> tuple[str, ...]:
@@ -168,13 +170,13 @@ def _fingerprint(entry: Entry, target: Command | Remote, scope: str, per_agent: 
         facts += [target.command, target.args, target.env, target.cwd]
     else:
         facts += [target.url, target.headers, target.transport]
-    if per_agent:  # Templates that agree for the daemon may differ for an agent.
+    if per_agent:  # Two templates can expand alike for the daemon and differently for an agent.
         facts.append({where: text for where, text in recipe.templates(entry) if "${" in text})
         facts.append("cwd" in entry)
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _warn_of_slips(entry: Entry, warn: Warn) -> None:
+def _warn_of_likely_mistakes(entry: Entry, warn: Warn) -> None:
     for where, template in recipe.templates(entry):
         if _FOREIGN_VARIABLE.fullmatch(template):
             warn(f"{where} is passed on as it stands; to expand a variable, write ${{NAME}}")

@@ -1,4 +1,4 @@
-"""Recognises entries that lead to a Quasar daemon, so that none is made its own server."""
+"""Recognises entries that lead to a Quasar daemon, so that no daemon connects to itself."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from quasard.config.spec import Command, Http, Remote
 
-# Programs that run another on this machine. Behind ssh or docker, the daemon is another one.
+# Launchers that run a program on this machine. Through ssh or docker, `quasarctl connect` reaches a
+# different daemon.
 _RUNNER = re.compile(r"uvx?|pipx|env|cmd|py|pythonw?[\d.]*|quasarctl")
 
 
@@ -61,5 +62,5 @@ def _is_listener(url: str, http: Http) -> bool:
     try:
         parts = urlsplit(url)
         return parts.port == http.port and parts.hostname in (http.host, "localhost", "127.0.0.1")
-    except ValueError:  # It waits for an agent's variables.
+    except ValueError:  # The URL is incomplete until an agent supplies its variables.
         return False

@@ -20,8 +20,8 @@ _UNSENDABLE = re.compile(r"[^\t -~]")
 
 
 @frozen
-class Setting:
-    """What all entries of one file have in common."""
+class FileContext:
+    """The workspace, home folder and environment that all entries of one file share."""
 
     workspace: str
     home: str
@@ -30,7 +30,7 @@ class Setting:
 
 @frozen
 class Fixed:
-    """The same for every agent, and as it was when the fingerprint was taken."""
+    """A recipe that was expanded once, with the fingerprint, and is the same for every agent."""
 
     target: Command | Remote
 
@@ -40,21 +40,21 @@ class Fixed:
 
 @frozen
 class PerAgent:
-    """Expanded again for each agent. This reads the entry's envFile and ${file:} files."""
+    """A recipe that is expanded for each agent, which rereads its envFile and ${file:} files."""
 
     entry: Entry = field(repr=False)
-    setting: Setting
+    context: FileContext
 
     def resolve(self, folder: str | None, variables: Mapping[str, str]) -> Command | Remote:
-        expander = Expander(self.setting.workspace, self.setting.home, folder, set())
-        target = expand(self.entry, expander, self.setting.environ, variables)
-        if expander.lacking:
-            raise EntryError(expander.lacking[0][0])
+        expander = Expander(self.context.workspace, self.context.home, folder, set())
+        target = expand(self.entry, expander, self.context.environ, variables)
+        if expander.missing:
+            raise EntryError(expander.missing[0][0])
         return target
 
 
 def templates(entry: Entry) -> Iterator[tuple[str, str]]:
-    """Each string that is expanded, after its place."""
+    """The location and the text of each string that is subject to expansion."""
     for name in ("command", "url", "cwd", "envFile"):
         if name in entry:
             yield name, entry[name]
@@ -83,7 +83,7 @@ def rewritten(entry: Entry, rewrite: Callable[[str], str]) -> Entry:
 def expand(
     entry: Entry, expander: Expander, environ: Mapping[str, str], agent: Mapping[str, str]
 ) -> Command | Remote:
-    """The result is fit to run only if the expander then notes nothing as lacking."""
+    """The result is usable only if `expander.missing` is empty afterwards."""
     layers: list[Any] = [agent, environ]
     from_file = {}
     if "envFile" in entry:
@@ -93,9 +93,10 @@ def expand(
     if "url" in entry:
         return _remote(entry, expander, variables)
 
-    # An agent chooses values, never which program runs.
+    # The command is expanded without the agent's variables, so that an agent cannot choose which
+    # program runs.
     command = expander.expand(entry["command"], "command", environ)
-    if not command and not expander.lacking:
+    if not command and not expander.missing:
         raise EntryError("command: its variables are empty; set them")
     args = tuple(
         expander.expand(argument, f"args[{index}]", variables)
@@ -107,8 +108,8 @@ def expand(
     cwd = expander.folder
     if "cwd" in entry:
         cwd = os.path.join(expander.workspace, expander.expand(entry["cwd"], "cwd", variables))
-    private = (*expander.drawn, *from_file.values(), *filter(None, env.values()))
-    secrets = secrets_of(private, args, but={expander.home, expander.folder})
+    private = (*expander.substituted, *from_file.values(), *filter(None, env.values()))
+    secrets = secrets_of(private, args, exclude={expander.home, expander.folder})
     return Command(command, args, env, os.path.normpath(cwd), secrets)
 
 
@@ -119,10 +120,10 @@ def _remote(entry: Entry, expander: Expander, variables: Mapping[str, str]) -> R
         headers[name] = expander.expand(template, f"headers.{name}", variables).strip()
         if _UNSENDABLE.search(headers[name]):
             raise EntryError(f"headers.{name}: holds a line break or a character outside ASCII")
-    if not expander.lacking and not _is_http(url):
+    if not expander.missing and not _is_http(url):
         raise EntryError("url: must be a URL that starts with http:// or https://")
-    private = (*expander.drawn, *headers.values())
-    secrets = secrets_of(private, [url], but={expander.home, expander.folder})
+    private = (*expander.substituted, *headers.values())
+    secrets = secrets_of(private, [url], exclude={expander.home, expander.folder})
     return Remote(url, headers, entry.get("type"), secrets)
 
 

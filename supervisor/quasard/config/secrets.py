@@ -6,17 +6,19 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-MIN_LENGTH = 8  # Shorter values, such as "true" or "8080", would blot out ordinary text.
+MIN_LENGTH = 8  # Masking shorter values, such as "true" or "8080", would hide ordinary text.
 
 _AFTER_SCHEME = re.compile(r"\b(?:bearer|basic|token|apikey)\s++([^\s\"',]+)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*+:([^/@\s]++)@")
 _QUERY_VALUE = re.compile(r"[?&][^=&?\s]*+=([^&#\s]++)")
 
 
-def secrets_of(private: Iterable[str], public: Iterable[str], *, but: set[str]) -> frozenset[str]:
+def secrets_of(
+    private: Iterable[str], public: Iterable[str], *, exclude: set[str]
+) -> frozenset[str]:
     """All of the `private` values, and the credentials that stand out in `public` ones."""
     found: set[str] = set()
-    long_values = [value for value in private if len(value) >= MIN_LENGTH and value not in but]
+    long_values = [value for value in private if len(value) >= MIN_LENGTH and value not in exclude]
     for value in long_values:
         # Logs are masked a line at a time, and a key in PEM form has many.
         found.update(line.strip() for line in value.splitlines())

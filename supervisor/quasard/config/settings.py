@@ -52,7 +52,7 @@ SECTIONS: dict[str, dict[str, Reader]] = {
 
 
 def read(raw: Any, expand: Callable[[str, str], str]) -> tuple[Backoff, Limits, Http | None]:
-    """Raises EntryError. A slip is never passed over here: it could leave a guard off."""
+    """Raises EntryError, even for an unknown key: a typo could leave a security check off."""
 
     def expanded(value: Any, where: str) -> Any:
         if isinstance(value, list):

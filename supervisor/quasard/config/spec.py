@@ -51,12 +51,14 @@ class Recipe(Protocol):
 
 @frozen
 class ServerSpec:
+    """One valid entry: how to run the server, share it and filter its tools."""
+
     name: str
     recipe: Recipe = field(eq=False, repr=False)
     # A digest of all that a running process depends on. Equal digests need no restart.
     fingerprint: str
     scope: Scope = "auto"
-    # What `auto` starts from, where the entry itself shows that it cannot be shared, and why.
+    # The initial scope for `auto` if the entry shows that it cannot be shared, and the reason.
     implied_scope: Literal["project", "client"] | None = None
     implied_because: str = ""
     # The variables named outside `command`, which a project's agent may supply.
@@ -85,6 +87,8 @@ class Unusable:
 
 @frozen
 class Backoff:
+    """The delays between restarts, and how long a run must last to reset them."""
+
     first_seconds: float = 0.25
     max_seconds: float = 60
     healthy_seconds: float = 10
@@ -92,6 +96,8 @@ class Backoff:
 
 @frozen
 class Limits:
+    """The daemon's bounds on memory, connections and waiting."""
+
     message_bytes: int = 64 * MIB
     queue_bytes: int = 256 * MIB  # Unread by one client or one server, or waiting for one server.
     open_calls: int = 10_000  # For each client.
@@ -105,6 +111,8 @@ class Limits:
 
 @frozen
 class Http:
+    """The settings of the HTTP listener."""
+
     port: int
     host: str = "127.0.0.1"
     auth: Literal["bearer", "none"] = "bearer"
@@ -115,10 +123,12 @@ class Http:
 
 @frozen
 class Config:
+    """The whole file: its entries, settings and warnings."""
+
     servers: Mapping[str, ServerSpec | Unusable]  # In the file's order.
     backoff: Backoff = Backoff()
     limits: Limits = Limits()
     http: Http | None = None
     warnings: tuple[str, ...] = ()
-    # The envFile and ${file:} paths, whose saves count as saves of the file.
+    # The envFile and ${file:} paths. Saving one of them reloads the config too.
     inputs: frozenset[str] = frozenset()

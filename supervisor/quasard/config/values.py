@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from quasard.config.jsonc import Fraction, repeats
+from quasard.config.jsonc import FloatLiteral, repeats
 from quasard.config.spec import EntryError
 
 Reader = Callable[[Any, str], Any]
@@ -21,12 +21,12 @@ _YEAR_SECONDS = 365 * 24 * 3600
 
 
 def quoted(name: str) -> str:
-    """A name from the file, short and with no character that a terminal would obey."""
+    """A name from the file, shortened and with control characters escaped."""
     return json.dumps(name[:80], ensure_ascii=not name.isprintable())
 
 
 def fold(name: str) -> str:
-    """What is left of a name without its case, spaces, dashes and underscores."""
+    """A name in lower case, without spaces, dashes and underscores."""
     return _SEPARATORS.sub("", name).lower()
 
 
@@ -35,7 +35,7 @@ def is_comment(key: str) -> bool:
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is probably a slip for."""
+    """The known name of which `name` is probably a misspelling."""
     from difflib import get_close_matches
 
     folded, wanted = {fold(each): each for each in known}, fold(name[:80])
@@ -55,7 +55,7 @@ def text(value: Any, where: str) -> str:
         if _UNPASSABLE.search(value):
             raise EntryError(f"{where}: holds a NUL or half of a character; remove it")
         return value
-    if isinstance(value, Fraction):
+    if isinstance(value, FloatLiteral):
         return value.text
     if isinstance(value, int):
         return json.dumps(value)
@@ -63,7 +63,7 @@ def text(value: Any, where: str) -> str:
 
 
 def word(value: Any, where: str) -> str:
-    """A path, a URL or a glob, around which spaces are a slip."""
+    """A path, a URL or a glob. Spaces around it are taken as a mistake, and stripped."""
     if not isinstance(value, str) or not value.strip():
         raise EntryError(f"{where}: must be a string that is not empty")
     return text(value, where).strip()
@@ -136,7 +136,8 @@ def table(name_pattern: str, *, nullable: bool = False) -> Reader:
         result: dict[str, str | None] = {}
         for position, (key, item) in enumerate(value.items(), 1):
             name = key.strip()
-            # Not quoted: a common slip is the whole of NAME=secret as the name.
+            # The name is left out of the error: a common mistake is to write NAME=secret as the
+            # name.
             if not valid(name) or not name.isprintable():
                 raise EntryError(
                     f'{where}: name number {position} is not valid; write {{"NAME": "value"}}'

@@ -1,4 +1,4 @@
-"""Expands `${...}` and a leading `~`, and notes what each expansion drew on."""
+"""Expands `${...}` and a leading `~`, and records the values and files that were used."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_EXPANDED_CHARACTERS = 4 * MIB  # For each entry; no system passes more to a 
 _MAX_NESTING = 8
 
 NAME = r"[^\W\d][\w()]*"  # Windows has ProgramFiles(x86).
-_MARK = re.compile(r"\$\$\{|\$\{|\}")
+_DELIMITER = re.compile(r"\$\$\{|\$\{|\}")
 _OPENING = re.compile(rf"\s*(?:(file:)|(?:env:)?({NAME}|/)\s*(\}}|:-))")
 _FOREIGN = re.compile(r"(input|config|command|workspaceFolder):[\w.-]{1,60}(?=\})")
 FOLDER_NAMES = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename")
@@ -30,13 +30,13 @@ def parse(template: str, where: str) -> list[Part]:
     parts: list[Part] = []
     outer: list[list[Part]] = []
     position = 0
-    while mark := _MARK.search(template, position):
-        parts.append(template[position : mark.start()])
-        position = mark.end()
-        if mark[0] == "}" and outer:
+    while delimiter := _DELIMITER.search(template, position):
+        parts.append(template[position : delimiter.start()])
+        position = delimiter.end()
+        if delimiter[0] == "}" and outer:
             parts = outer.pop()
-        elif mark[0] != "${":
-            parts.append(mark[0].replace("$$", "$"))
+        elif delimiter[0] != "${":
+            parts.append(delimiter[0].replace("$$", "$"))
         elif not (opening := _OPENING.match(template, position)):
             raise EntryError(f"{where}: {_not_a_variable(template, position)}")
         else:
@@ -80,16 +80,20 @@ def escape(literal: str) -> str:
 
 
 class Expander:
-    """Expands the strings of one entry. What is lacking is noted, and left empty."""
+    """Owns the values used, and those found missing, while one entry's strings are expanded.
+
+    A missing value expands to the empty string.
+    """
 
     def __init__(self, workspace: str, home: str, folder: str | None, inputs: set[str]) -> None:
         self.workspace = workspace
         self.home = home
         self.folder = folder or workspace
-        self.drawn: set[str] = set()  # The values of variables and files.
-        self.lacking: list[tuple[str, bool]] = []  # A complaint; whether an agent could help.
+        self.substituted: set[str] = set()  # The values of variables and files.
+        # Each is an error text, and whether an agent's folder or variables could supply the value.
+        self.missing: list[tuple[str, bool]] = []
         self._inputs = inputs
-        self._room = MAX_EXPANDED_CHARACTERS
+        self._characters_left = MAX_EXPANDED_CHARACTERS
         self._references = 0
 
     def expand(self, template: str, where: str, variables: Mapping[str, str]) -> str:
@@ -127,7 +131,7 @@ class Expander:
         self._references += 1
         if name is None:
             value = self._read(inner or [], f"{where}: ${{file:}}", variables).strip()
-            self.drawn.add(value)
+            self.substituted.add(value)
         elif name in FOLDER_NAMES:
             value = os.path.basename(self.folder) if name.endswith("Basename") else self.folder
         elif name in _BUILT_IN:
@@ -136,34 +140,34 @@ class Expander:
             value = self._join(inner, where, variables)
         elif name in variables:
             value = variables[name]
-            self.drawn.add(value)
+            self.substituted.add(value)
         else:
             fix = f"set it, or give a default: ${{{name}:-default}}"
-            self.lacking.append((f"{where}: {name} is not set; {fix}", where != "command"))
+            self.missing.append((f"{where}: {name} is not set; {fix}", where != "command"))
             return ""
-        self._room -= len(value)
-        if self._room < 0:
+        self._characters_left -= len(value)
+        if self._characters_left < 0:
             raise EntryError(f"{where}: the entry expands past the limit of 4 MiB")
         if "\0" in value:
             raise EntryError(f"{where}: a variable or file holds a NUL; remove it")
         return value
 
     def _read(self, parts: list[Part], where: str, variables: Mapping[str, str]) -> str:
-        lacking, references = len(self.lacking), self._references
+        missing, references = len(self.missing), self._references
         path = self._join(parts, where, variables).strip()
-        if len(self.lacking) > lacking:
+        if len(self.missing) > missing:
             return ""
         varies = self._references > references
-        # A path that variables went into is not shown.
+        # A path built from variables may hold a secret, so errors do not show it.
         shown = "the file" if varies else ascii(path) if not path.isprintable() else path
         path = os.path.normpath(os.path.join(self.workspace, path))
         try:
-            os.fsencode(path)  # What the system cannot name, the watcher cannot follow.
+            os.fsencode(path)  # Raises for an unencodable path, which would break the watcher.
             self._inputs.add(path)
             return jsonc.decode(trust.read(path, MAX_INPUT_BYTES))[0].removeprefix("\ufeff")
         except OSError as error:
             cause = error.strerror
         except ValueError as error:
             cause = str(error) if isinstance(error, jsonc.Unparsable) else "not a valid path"
-        self.lacking.append((f"{where}: cannot read {shown}: {cause}", varies))
+        self.missing.append((f"{where}: cannot read {shown}: {cause}", varies))
         return ""

@@ -1,7 +1,7 @@
-"""Tells when followed files change, however they were saved.
+"""Reports changes to files, however they were saved.
 
-A watch on a file dies with the file's first atomic save, so only folders are watched. Their events
-are hints: what counts is that a file's `stat` differs from the last one seen.
+A watch on a file is lost at the file's first atomic save, so only folders are watched. Their events
+are only hints: a change is reported when a file's `stat` differs from the last one seen.
 """
 
 from __future__ import annotations
@@ -15,14 +15,15 @@ from watchfiles._rust_notify import RustNotify, WatchfilesRustInternalError
 
 from quasard.config.file_snapshot import FileSnapshot, snapshot_file, snapshot_glob
 
-# watchfiles gathers events in the background, but has to be asked for them, and each waking costs
-# CPU. Saves come in runs, so we ask often after one, and seldom otherwise.
-_RESTING_SECONDS = 0.11
-_ALERT_SECONDS = 0.01
-_ALERT_FOR_SECONDS = 10
+# watchfiles collects events in the background, but must be polled for them, and each poll costs
+# CPU. Saves come in bursts, so we poll often after one, and seldom otherwise.
+_IDLE_SECONDS = 0.11
+_ACTIVE_SECONDS = 0.01
+_ACTIVE_FOR_SECONDS = 10
 _QUIET_SECONDS = 0.005  # A save is over when no event has come for this long.
 _LONGEST_BATCH_MS = 200
-# Catches what gives no event: a network mount, or a folder moved further up.
+# A periodic check finds changes that give no event: on a network mount, or when an ancestor folder
+# is moved.
 _RECHECK_SECONDS = 5
 _POLL_SECONDS = 0.5
 
@@ -30,7 +31,7 @@ Target = str | tuple[str, str]
 
 
 class _Pause:
-    """A stop event for `RustNotify.watch` that also does its sleeping, which `set` can then end."""
+    """A stop event for `RustNotify.watch` that also sleeps, so that the sleep is interruptible."""
 
     def __init__(self, interrupt: threading.Event, first: float) -> None:
         self._interrupt = interrupt
@@ -42,12 +43,14 @@ class _Pause:
 
 
 class Watcher:
+    """Owns the last snapshot of each watched file and glob, and the thread that compares them."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._seen: dict[Target, FileSnapshot] = {}
         self._interrupt = threading.Event()
         self._stopping = False
-        self._alert_until = 0.0
+        self._active_until = 0.0
 
     @staticmethod
     def key(folder: str, glob: str) -> str:
@@ -57,11 +60,11 @@ class Watcher:
     def follow(self, files: Iterable[str], globs: Iterable[tuple[str, str]]) -> None:
         """Replaces what is watched. Each change after this returns is reported."""
         targets: list[Target] = [*files, *globs]
-        surveys = {target: _snapshot(target) for target in targets if target not in self._seen}
+        snapshots = {target: _snapshot(target) for target in targets if target not in self._seen}
         with self._lock:
-            if surveys or self._seen.keys() != set(targets):
+            if snapshots or self._seen.keys() != set(targets):
                 self._seen = {
-                    target: surveys.get(target) or self._seen[target] for target in targets
+                    target: snapshots.get(target) or self._seen[target] for target in targets
                 }
                 self._interrupt.set()
 
@@ -73,7 +76,8 @@ class Watcher:
 
         self._stopping = False
         async with trio.open_nursery() as nursery:
-            # Never abandoned: a thread that leaves Rust while Python exits aborts the process.
+            # The thread is never abandoned: if it returned from Rust while Python exits, the
+            # process would abort.
             nursery.start_soon(trio.to_thread.run_sync, self._work, report)
             try:
                 await trio.sleep_forever()
@@ -100,29 +104,31 @@ class Watcher:
         self, notify: RustNotify, folders: dict[str, int], report: Callable[[frozenset[str]], None]
     ) -> None:
         """Returns when the folders must be watched anew."""
-        suspects = list(self._seen)  # Anything may have changed while nothing was listening.
+        candidates = list(self._seen)  # Anything may have changed while nothing was listening.
         recheck = time.monotonic() + _RECHECK_SECONDS
         while True:
-            if suspects:
-                self._compare(suspects, report)
+            if candidates:
+                self._compare(candidates, report)
                 if self._folders() != folders:
                     return
             now = time.monotonic()
-            pause = _ALERT_SECONDS if now < self._alert_until else _RESTING_SECONDS
+            pause = _ACTIVE_SECONDS if now < self._active_until else _IDLE_SECONDS
             events = notify.watch(_LONGEST_BATCH_MS, 0, 1, _Pause(self._interrupt, pause))
-            suspects = []
+            candidates = []
             if isinstance(events, set):
                 paths = {path for _, path in events}
                 if not paths.isdisjoint(folders):
                     return  # A folder made again may have its old inode number, but has no watch.
-                suspects = [
-                    target for target, seen in self._seen.items() if any(map(seen.concerns, paths))
+                candidates = [
+                    target
+                    for target, seen in self._seen.items()
+                    if any(map(seen.is_affected_by, paths))
                 ]
             elif events != "timeout":
                 return
             if now > recheck:
                 recheck = now + _RECHECK_SECONDS
-                suspects += [target for target in self._seen if isinstance(target, str)]
+                candidates += [target for target in self._seen if isinstance(target, str)]
 
     def _folders(self) -> dict[str, int]:
         return {path: inode for seen in self._seen.values() for path, inode in seen.folders.items()}
@@ -132,13 +138,13 @@ class Watcher:
         for target in list(targets):
             before, now = self._seen.get(target), _snapshot(target)
             with self._lock:
-                if before is None or now.blind or self._seen.get(target) is not before:
+                if before is None or now.incomplete or self._seen.get(target) is not before:
                     continue
                 self._seen[target] = now
             if now.files != before.files:
                 changed.add(target if isinstance(target, str) else self.key(*target))
         if changed and not self._stopping:
-            self._alert_until = time.monotonic() + _ALERT_FOR_SECONDS
+            self._active_until = time.monotonic() + _ACTIVE_FOR_SECONDS
             report(frozenset(changed))
 
 

@@ -30,7 +30,7 @@ class Editable:
     def additions(self, entries: dict[str, dict[str, Any]]) -> dict[layout.Path, Any]:
         changes = {}
         for earlier, (name, entry) in enumerate(entries.items()):
-            place, needed = layout.vacancy(self.document, name, earlier)
+            place, needed = layout.insertion_point(self.document, name, earlier)
             changes[place] = needed | entry
         return changes
 

@@ -1,4 +1,4 @@
-"""The bridge's books, against a model of both of its sides."""
+"""The bridge's replay state, against a model of the agent and the daemon."""
 
 import random
 

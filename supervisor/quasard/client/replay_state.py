@@ -1,6 +1,6 @@
-"""What the bridge must know of a conversation to carry it over to another daemon. No I/O.
+"""What the bridge must remember to resume an agent's session on a new daemon. No I/O.
 
-While all is well it reads only the ends of each line. Parsing waits until the daemon has gone.
+For ordinary calls it reads only the ends of each line. Parsing waits until the daemon has gone.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_OWN = b'"quasar-bridge-'
+_BRIDGE_ID_PREFIX = b'"quasar-bridge-'
 # The code alone is not enough: any server may use the same number, after running the call.
 _NOT_RUN = {"code": codes.SHUTTING_DOWN, "message": codes.SHUTTING_DOWN_TEXT}
 _NOT_RUN_TEXT = codes.SHUTTING_DOWN_TEXT.encode()
@@ -39,16 +39,18 @@ _REPEATABLE = _SETTINGS | {
 
 
 def may_hide(lines: bytes) -> bool:
-    """False if `Ledger.from_daemon` is sure to show the agent all of these."""
-    return _OWN in lines or _ACKNOWLEDGED in lines or _NOT_RUN_TEXT in lines
+    """False if `ReplayState.from_daemon` is sure to pass all of these lines to the agent."""
+    return _BRIDGE_ID_PREFIX in lines or _ACKNOWLEDGED in lines or _NOT_RUN_TEXT in lines
 
 
-class Ledger:
+class ReplayState:
+    """Owns one session's open requests in both directions, its handshake and its subscriptions."""
+
     def __init__(self) -> None:
         # Requests without a reply, by id: the method and the line.
         self.open: dict[bytes, tuple[bytes, bytes]] = {}
-        self.unsent: set[bytes] = set()  # Those that no daemon has, and the next is to get.
-        self._questions: set[bytes] = set()
+        self.unsent: set[bytes] = set()  # The open requests that the next daemon must be sent.
+        self._server_requests: set[bytes] = set()
         self._settings: dict[str, dict[str, Any]] = {}
         self._capabilities: dict[str, Any] = {}
         self._initialized: bytes | None = None
@@ -60,29 +62,31 @@ class Ledger:
         if identifier is None or not (method or outcome):
             messages = _parse(line)
             if not messages and identifier is None and line.strip(_BLANK):
-                return self._expect(None, b"", line)
-            return [key for message, text in messages for key in self._note(message, text)]
-        key = identifier if identifier.isdigit() else _respelled(identifier)
+                return self._open_request(None, b"", line)
+            return [
+                key for message, text in messages for key in self._from_agent_parsed(message, text)
+            ]
+        key = identifier if identifier.isdigit() else _normalized_key(identifier)
         if method is None:
-            self._questions.discard(key)
+            self._server_requests.discard(key)
             return []
         self.open.setdefault(key, (method, line))
         return [key]
 
-    def _note(self, message: dict[str, Any], line: bytes) -> list[bytes]:
+    def _from_agent_parsed(self, message: dict[str, Any], line: bytes) -> list[bytes]:
         method = str(message.get("method", "")).encode(errors="replace")
         if "id" in message and method:
-            return self._expect(message["id"], method, line)
+            return self._open_request(message["id"], method, line)
         if "id" in message:
-            self._questions.discard(_key(message["id"]))
+            self._server_requests.discard(_key(message["id"]))
         elif method == b"notifications/initialized":
             self._initialized = line
         elif method == _CANCELLED:
             self._close(_key(_params(message).get("requestId")))
         return []
 
-    def _expect(self, identifier: Any, method: bytes, line: bytes) -> list[bytes]:
-        # A line with no good id is refused under a null one.
+    def _open_request(self, identifier: Any, method: bytes, line: bytes) -> list[bytes]:
+        # The daemon answers a line without a valid id with an error whose id is null.
         key = _key(identifier if type(identifier) in (int, float, str) else None)
         self.open.setdefault(key, (b"" if key == b"null" else method, line))
         return [key]
@@ -93,14 +97,14 @@ class Ledger:
         if method == b"notifications/progress":
             return True
         if identifier is not None and outcome == b'"result"':
-            key = identifier if identifier.isdigit() else _respelled(identifier)
+            key = identifier if identifier.isdigit() else _normalized_key(identifier)
             return self._answered(key, line, failed=False)
         shown = True
         for message, _ in _parse(line):
-            shown = self._note_from_daemon(message, line, alone=line.startswith(b"{"))
+            shown = self._from_daemon_parsed(message, line, alone=line.startswith(b"{"))
         return shown
 
-    def _note_from_daemon(self, message: dict[str, Any], line: bytes, *, alone: bool) -> bool:
+    def _from_daemon_parsed(self, message: dict[str, Any], line: bytes, *, alone: bool) -> bool:
         method = str(message.get("method", "")).encode(errors="replace")
         key, error = _key(message.get("id")), message.get("error")
         if not method:
@@ -109,9 +113,9 @@ class Ledger:
                 return False
             return self._answered(key, line, failed=error is not None)
         if "id" in message:
-            self._questions.add(key)
+            self._server_requests.add(key)
         elif method == _CANCELLED:
-            self._questions.discard(_key(_params(message).get("requestId")))
+            self._server_requests.discard(_key(_params(message).get("requestId")))
         elif method == _ACKNOWLEDGED:
             meta = _params(message).get("_meta", {})
             key = _key(meta.get("io.modelcontextprotocol/subscriptionId"))
@@ -123,7 +127,7 @@ class Ledger:
     def _answered(self, key: bytes, line: bytes, *, failed: bool) -> bool:
         request = self.open.pop(key, None)
         if request is None:
-            return not key.startswith(_OWN)
+            return not key.startswith(_BRIDGE_ID_PREFIX)
         if request[0] in _SETTINGS and not failed:
             for message, _ in _parse(request[1]):
                 self._keep_setting(message, line)
@@ -156,24 +160,24 @@ class Ledger:
         return watching or any(method == _LISTEN for method, _ in list(self.open.values()))
 
     def daemon_gone(self) -> bytes:
-        """What the agent must hear: one error for each call that may have run."""
+        """Lines for the agent: an error for each call that may have run, and cancellations."""
         text = (
             "Quasar stopped with this call open, so its outcome is unknown; it was not sent again"
         )
-        said = [
+        lines = [
             message_line({"method": _CANCELLED.decode(), "params": {"requestId": _load(key)}})
-            for key in self._questions
+            for key in self._server_requests
         ]
-        self._questions.clear()
+        self._server_requests.clear()
         for key, (method, _) in list(self.open.items()):
             if method in _REPEATABLE:
                 self.unsent.add(key)
             elif key not in self.unsent:
-                said.append(self._fail(key, codes.OUTCOME_UNKNOWN, text))
-        return b"".join(said)
+                lines.append(self._fail(key, codes.OUTCOME_UNKNOWN, text))
+        return b"".join(lines)
 
     def no_daemon(self, reason: str) -> bytes:
-        """Errors for the requests that were waiting for one. Listens go on waiting."""
+        """Errors for the requests that await a daemon. `subscriptions/listen` keeps waiting."""
         keys = [key for key, (method, _) in self.open.items() if method != _LISTEN]
         return b"".join(self._fail(key, codes.UNAVAILABLE, reason) for key in keys)
 
@@ -183,13 +187,14 @@ class Ledger:
         return b'{"jsonrpc":"2.0","id":%s,"error":%s}\n' % (key, error)
 
     def restore(self) -> bytes:
-        """What brings a new daemon to where the last one was."""
+        """The lines that repeat the handshake, log level and subscriptions for a new daemon."""
         settings = sorted(self._settings.values(), key=lambda each: each["method"] != "initialize")
         lines = [
             message_line(each | {"id": f"quasar-bridge-{n}"}) for n, each in enumerate(settings)
         ]
         for key, (method, line) in self.open.items():
-            if method == b"initialize" and key in self.unsent:  # Others may be answered before it.
+            # The daemon may have answered other requests before `initialize`.
+            if method == b"initialize" and key in self.unsent:
                 self.unsent.remove(key)
                 lines.insert(0, line)
         if self._initialized is not None and lines:
@@ -201,20 +206,20 @@ class Ledger:
         self.unsent.clear()
         return b"".join(lines)
 
-    def news(self) -> bytes:
-        """The lists may have changed while no daemon could say so."""
-        said = []
+    def list_changed_notifications(self) -> bytes:
+        """Lines for the agent, since any list may have changed while no daemon was running."""
+        lines = []
         for area in ("tools", "prompts", "resources"):
             changed: dict[str, Any] = {"method": f"notifications/{area}/list_changed"}
             if self._initialized is not None and area in self._capabilities:
-                said.append(message_line(changed))
+                lines.append(message_line(changed))
             for key in self._acknowledged & self.open.keys():
                 for listen, _ in _parse(self.open[key][1]):
                     wanted = _params(listen).get("notifications")
                     if isinstance(wanted, dict) and wanted.get(f"{area}ListChanged"):
                         meta = {"io.modelcontextprotocol/subscriptionId": listen["id"]}
-                        said.append(message_line(changed | {"params": {"_meta": meta}}))
-        return b"".join(said)
+                        lines.append(message_line(changed | {"params": {"_meta": meta}}))
+        return b"".join(lines)
 
 
 def _load(text: bytes) -> Any:
@@ -238,10 +243,10 @@ def _params(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _key(identifier: Any) -> bytes:
-    """One spelling for each id, since a cancel or an error may not spell it as its request did."""
+    """An id in canonical form, since a cancellation or a reply may encode it differently."""
     return json.dumps(identifier, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _respelled(identifier: bytes) -> bytes:
+def _normalized_key(identifier: bytes) -> bytes:
     plain = identifier.startswith(b'"') and identifier.isascii() and b"\\" not in identifier
     return identifier if plain else _key(_load(identifier))
