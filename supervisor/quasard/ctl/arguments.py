@@ -20,7 +20,7 @@ _TYPE_NAMES = {
     list: "array",
     dict: "object",
 }
-_MISFIT = object()
+_WRONG_TYPE = object()
 
 
 def parse_object(text: str) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _argument(key: str, texts: list[str], branches: list[dict[str, Any]], root: 
     types = _types(branches)
     if len(texts) == 1:
         value = _value(texts[0], types)
-        if value is not _MISFIT:
+        if value is not _WRONG_TYPE:
             return value
         if "array" in types and texts[0].startswith("[") and texts[0].endswith("]"):
             raise Failure(f"{key} is not a JSON array; quote it, or repeat {key}=…", USAGE)
@@ -84,8 +84,8 @@ def _argument(key: str, texts: list[str], branches: list[dict[str, Any]], root: 
     if not types or "array" in types:
         types = _types(elements)
     values = [_value(text, types) for text in texts]
-    if _MISFIT in values:
-        wrong = texts[values.index(_MISFIT)]
+    if _WRONG_TYPE in values:
+        wrong = texts[values.index(_WRONG_TYPE)]
         raise Failure(f"{key} must be of type {' or '.join(sorted(types))}, not {wrong!r}", USAGE)
     return values
 
@@ -99,7 +99,7 @@ def _value(text: str, types: set[str]) -> Any:
     except ValueError:
         value = _number(text) if types & {"integer", "number"} and "string" not in types else None
         if value is None:
-            return text if not types or "string" in types else _MISFIT
+            return text if not types or "string" in types else _WRONG_TYPE
     kind = _TYPE_NAMES[type(value)]
     if kind != "string" and (
         not types or kind in types or (kind == "integer" and "number" in types)
@@ -107,7 +107,7 @@ def _value(text: str, types: set[str]) -> Any:
         return value
     if kind == "number" and "integer" in types and value.is_integer():
         return int(value)
-    return text if not types or "string" in types else _MISFIT
+    return text if not types or "string" in types else _WRONG_TYPE
 
 
 def _number(text: str) -> float | None:
@@ -132,7 +132,7 @@ def _types(branches: list[dict[str, Any]]) -> set[str]:
 
 
 def _branches(schema: object, root: object) -> list[dict[str, Any]]:
-    """A schema with all that it refers to or combines, each once however they loop."""
+    """A schema and every schema that it refers to or combines, each once, even in a cycle."""
     found: dict[int, dict[str, Any]] = {}
     pending = [schema]
     while pending:

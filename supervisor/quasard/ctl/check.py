@@ -33,7 +33,9 @@ def check(places: Places) -> None:
     """
     environ = user_environment(places, inherited=os.environ, record=False)
     config = load(places.config, environ)
-    verdicts = [(one_line(name), *_judge(entry, environ)) for name, entry in config.servers.items()]
+    verdicts = [
+        (one_line(name), *_check_entry(entry, environ)) for name, entry in config.servers.items()
+    ]
 
     say(places.config, "bold")
     width = screen_width()
@@ -52,7 +54,7 @@ def check(places: Places) -> None:
         sys.exit(FAILED)
 
 
-def _judge(entry: ServerSpec | Unusable, environ: Mapping[str, str]) -> tuple[str, str]:
+def _check_entry(entry: ServerSpec | Unusable, environ: Mapping[str, str]) -> tuple[str, str]:
     if isinstance(entry, Unusable):
         return "error" if entry.state == "invalid" else "disabled", entry.reason
     try:
@@ -65,13 +67,13 @@ def _judge(entry: ServerSpec | Unusable, environ: Mapping[str, str]) -> tuple[st
     if isinstance(target, Remote):
         verdict, text = "ok", f"{urlsplit(target.url).hostname} (remote; not contacted)"
     else:
-        verdict, text = _judge_command(target, environ)
+        verdict, text = _check_command(target, environ)
     masker = Masker()
     masker.add(target.secrets)
     return verdict, masker.text(text)
 
 
-def _judge_command(command: Command, environ: Mapping[str, str]) -> tuple[str, str]:
+def _check_command(command: Command, environ: Mapping[str, str]) -> tuple[str, str]:
     env = {key: value for key, value in {**environ, **command.env}.items() if value is not None}
     try:
         executable = resolve(command.command, env, command.cwd)

@@ -51,6 +51,8 @@ COMMANDS = {name: target for section in SECTIONS.values() for name, target in se
 
 
 class LazyGroup(click.Group):
+    """A click group that imports each command's module only when the command is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -87,7 +87,7 @@ def with_places(command: Callable[Concatenate[Places, P], R]) -> Callable[P, R]:
 
 
 def complete_servers(context: click.Context, _: Any, incomplete: str) -> list[str]:
-    """ServerDescription the names in the file, with or without a daemon."""
+    """Complete the names of the servers in the file, with or without a daemon."""
     from quasard.config.load import load
     from quasard.config.spec import ConfigError
 

@@ -16,7 +16,7 @@ from quasard.ctl.failure import Failure
 
 SHELLS = ("bash", "zsh", "fish")
 # No space may follow `key=`. fish knows that; these amend click's scripts for bash and zsh.
-_AMENDMENTS = {
+_SCRIPT_PATCHES = {
     "    return 0\n": "    [[ ${COMPREPLY-} != *= ]] || compopt -o nospace\n    return 0\n",
     "compadd -U ": 'compadd -U -S "${${completions[1]:#*=}:+ }" ',
 }
@@ -40,7 +40,7 @@ def completion(context: click.Context, shell: str | None) -> None:
         raise click.UsageError(f"Name your shell: one of {', '.join(SHELLS)}.")
     root = context.find_root().command
     script = completer(root, {}, "quasarctl", "_QUASARCTL_COMPLETE").source()
-    for old, new in _AMENDMENTS.items():
+    for old, new in _SCRIPT_PATCHES.items():
         script = script.replace(old, new)
     click.echo(script)
 

@@ -1,4 +1,4 @@
-"""Talking to the daemon, with each way that it can go wrong put into a person's words."""
+"""Requests to the daemon, with each kind of failure turned into a message for the user."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """A connection to one of the daemon's sockets, for a `with` block that fails by `Failure`."""
+    """Owns a connection to one of the daemon's sockets, and raises its errors as `Failure`."""
 
     def __init__(self, places: Places, address: str | None = None) -> None:
         self._config = places.config
@@ -56,12 +56,12 @@ def ask(places: Places, method: str, **params: Any) -> dict[str, Any]:
 
 
 def caller() -> dict[str, Any]:
-    """Where the person stands, which picks their process of a server that has one per project."""
+    """The user's folder and environment, which select the process of a per-project server."""
     return {"cwd": os.getcwd(), "env": dict(os.environ)}
 
 
 def command_for(places: Places) -> str:
-    """What to type here, to reach this file's daemon."""
+    """The `quasarctl` command that reaches this file's daemon from the current folder."""
     import shlex
 
     found = find_config(None)[0] == places.config

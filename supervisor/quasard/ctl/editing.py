@@ -1,4 +1,4 @@
-"""The file as the commands that edit it see it."""
+"""Reads and locks the config file for the commands that edit it."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from quasard.ctl.failure import Failure
 from quasard.host import lock
 from quasard.host.paths import Places
 
-_PATIENCE_SECONDS = 30
+_LOCK_TIMEOUT_SECONDS = 30
 
 
 @frozen
 class Editable:
+    """The config file as read for an edit: its bytes, parsed document and entries."""
+
     path: str
     on_disk: bytes | None = field(repr=False)
     data: bytes = field(repr=False)  # An empty list of servers, if there is no file yet.
@@ -57,10 +59,10 @@ def editable(path: str, on_disk: bytes | None) -> Editable:
 
 
 @contextmanager
-def sole_editor(places: Places) -> Iterator[None]:
-    """Makes commands that run side by side take turns, so that none undoes another's edit."""
+def edit_lock(places: Places) -> Iterator[None]:
+    """Serializes concurrent commands, so that none overwrites another's edit."""
     places.prepare()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
     while (held := lock.acquire(os.path.join(places.state, "edit.lock"))) is None:
         if time.monotonic() > deadline:
             raise Failure(f"another quasarctl is still editing {places.config}")

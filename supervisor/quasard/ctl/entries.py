@@ -20,7 +20,7 @@ from quasard.ctl.common import (
     say,
     with_places,
 )
-from quasard.ctl.editing import Editable, read_editable, sole_editor
+from quasard.ctl.editing import Editable, edit_lock, read_editable
 from quasard.host.paths import Places
 
 _names = click.argument(
@@ -33,6 +33,8 @@ def _is_url(word: str) -> bool:
 
 
 class _AddCommand(click.Command):
+    """The `add` command, whose options end where the server's command line begins."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Gives all that follows COMMAND to the server, which may have a --config of its own."""
         valued = {
@@ -90,7 +92,7 @@ def add(
     }
     entry = {field: value for field, value in given.items() if value}
     _check(name, entry)
-    with sole_editor(places):
+    with edit_lock(places):
         file = read_editable(places.config)
         if name not in file.entries:
             changes = file.additions({name: entry})
@@ -156,7 +158,7 @@ def _edit(
     done: str,
     change: Callable[[layout.Found], edit.Changes],
 ) -> bytes:
-    with sole_editor(places):
+    with edit_lock(places):
         file = read_editable(places.config)
         changes: dict[layout.Path, Any] = {}
         for name in names:
@@ -215,7 +217,7 @@ def _names_a_file_here(words: tuple[str, ...]) -> bool:
 
 
 def _from_workspace(folder: str, places: Places) -> str:
-    """The shell's idea of a folder, as the file must spell it."""
+    """Convert a folder typed in the shell to a `cwd` value, which is relative to the workspace."""
     if folder.startswith(("${", "~")):
         return folder
     path = os.path.abspath(folder)

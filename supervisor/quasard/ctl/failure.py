@@ -15,7 +15,7 @@ INTERRUPTED = 130
 
 
 class Failure(Exception):
-    """Ends the command. The message is made safe for a terminal when it is printed."""
+    """An error that ends the command. Its message is made safe for a terminal when printed."""
 
     def __init__(self, message: str, code: int = FAILED) -> None:
         super().__init__(message)

@@ -22,7 +22,7 @@ from quasard.ctl.text import complain, one_line, say
 from quasard.host.paths import Places
 
 POLL_SECONDS = 0.03
-# A wait this long is worth a line in a pipe, where there is no spinner.
+# In a pipe there is no spinner, so a wait this long prints a line instead.
 SLOW_SECONDS = 2
 
 names_argument = click.argument(
@@ -40,7 +40,7 @@ def up(places: Places) -> None:
     require_file(places, FAILED)
     with _progress("Starting the daemon") as show:
         _start_daemon(places)
-        failed = _settle(places, show)
+        failed = _wait_for_servers(places, show)
     status = ask(places, "status", memory=True)
     print("\n".join(render(status, table.AT_A_GLANCE, in_full=False)))
     for server in status["servers"]:
@@ -60,7 +60,7 @@ def _start_daemon(places: Places) -> None:
         raise Failure(str(error)) from None
 
 
-def _settle(places: Places, show: Callable[[str], None]) -> set[str]:
+def _wait_for_servers(places: Places, show: Callable[[str], None]) -> set[str]:
     """Wait until each server has started or has failed once. Returns those that failed."""
     failed: set[str] = set()
     with Session(places) as session:
@@ -103,7 +103,7 @@ def start(places: Places, names: tuple[str, ...]) -> None:
 
     No NAME means every server. Waits; if one fails, prints its stderr and exits 1.
     """
-    _act(places, "start", names, "Starting", "Started")
+    _change_servers(places, "start", names, "Starting", "Started")
 
 
 @click.command()
@@ -114,7 +114,7 @@ def stop(places: Places, names: tuple[str, ...]) -> None:
 
     No NAME means every server. The daemon runs on.
     """
-    _act(places, "stop", names, "Stopping", "Stopped")
+    _change_servers(places, "stop", names, "Stopping", "Stopped")
 
 
 @click.command()
@@ -125,10 +125,12 @@ def restart(places: Places, names: tuple[str, ...]) -> None:
 
     No NAME means every server. Waits; if one fails, prints its stderr and exits 1.
     """
-    _act(places, "restart", names, "Restarting", "Restarted")
+    _change_servers(places, "restart", names, "Restarting", "Restarted")
 
 
-def _act(places: Places, method: str, names: tuple[str, ...], doing: str, done: str) -> None:
+def _change_servers(
+    places: Places, method: str, names: tuple[str, ...], doing: str, done: str
+) -> None:
     with _progress(f"{doing} {', '.join(names) or 'every server'}"):
         outcome = ask(places, method, names=list(names), env=dict(os.environ))
     if failed := outcome["failed"]:

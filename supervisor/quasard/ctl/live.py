@@ -23,13 +23,13 @@ REFRESH_SECONDS = 1
 
 def watch(places: Places, name: str | None) -> None:
     with Session(places) as session:
-        session.ask("status", name=name)  # A mistake is an error, not a screen that waits.
+        session.ask("status", name=name)  # Fail now on a wrong name or a missing daemon.
     with contextlib.suppress(KeyboardInterrupt):
         if not sys.stdout.isatty():
             for frame in _frames(places, name):
                 print(frame, end="\n\n", flush=True)
             return
-        # Left in place, stdout is still a terminal to the code that picks colours and widths.
+        # Stdout is not redirected, so the code that picks colours and widths still sees a terminal.
         with Live(
             console=Console(), screen=True, auto_refresh=False, redirect_stdout=False
         ) as live:

@@ -93,7 +93,7 @@ def login(
             challenge=vault.challenge(),
             previous=vault.read(),
             environ=environ,
-            visit=partial(visit, say=_tell, browser=not no_browser),
+            visit=partial(visit, say=_say_and_flush, browser=not no_browser),
         )
         async with vault.locked():
             vault.write(granted)
@@ -167,13 +167,13 @@ def _remote(places: Places, name: str) -> tuple[Remote, dict[str, str]]:
     return target, environ
 
 
-def _tell(text: str) -> None:
+def _say_and_flush(text: str) -> None:
     say(text)
-    sys.stdout.flush()  # Someone waits for it, even behind a pipe.
+    sys.stdout.flush()  # The user needs the address now, even when stdout is a pipe.
 
 
 def _secret() -> str:
-    """Never an argument, which other users can see."""
+    """Read the client secret. It is never an argument, since other users can see those."""
     if sys.stdin.isatty():
         return str(click.prompt("Client secret", hide_input=True, err=True)).strip()
     if secret := sys.stdin.readline().strip():
@@ -182,7 +182,7 @@ def _secret() -> str:
 
 
 def _reconnect(places: Places, name: str) -> str | None:
-    """A session and its lists belong to whoever opened it. Returns why a new one failed."""
+    """Restart the server, whose session and lists are of the old login. Returns any failure."""
     if not launch.answers(places):
         return None
     with contextlib.suppress(Failure):  # The daemon may have gone, or not know the entry yet.

@@ -21,7 +21,7 @@ from quasard.host.paths import Places
 BLOCK = 64 * 1024
 POLL_SECONDS = 0.1
 
-# A place in a log: which file, whatever it is called by now, and how far into it.
+# A position in a log: the file's inode, which survives rotation, and an offset.
 Position = tuple[int, int]
 
 
@@ -102,7 +102,7 @@ def _identity(file: BinaryIO) -> int:
 
 
 def _from(position: Position | None, files: list[BinaryIO]) -> list[BinaryIO]:
-    """The files that hold what comes after a position, the first of them wound to it."""
+    """The files that hold what follows a position, with the first one seeked to it."""
     for index, file in enumerate(files):
         if position is not None and _identity(file) == position[0]:
             truncated = os.fstat(file.fileno()).st_size < position[1]

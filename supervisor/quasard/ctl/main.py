@@ -78,7 +78,8 @@ def report(command: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # `head` has seen enough. Python flushes once more as it exits, and would complain.
+        # The reader, such as `head`, has left. Python flushes again at exit, and would print an
+        # error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except Exception as error:

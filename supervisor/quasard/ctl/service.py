@@ -49,7 +49,8 @@ def install(places: Places) -> None:
     say(f"  Socket:  {places.agent_socket}")
     for line in unit.advice():
         say(line)
-    # A variable that only this shell had is now missing, and the table shows which server minds.
+    # The service lacks variables that only this shell had. The table of `up` shows any server that
+    # fails without them.
     say()
     click.get_current_context().invoke(up)
 

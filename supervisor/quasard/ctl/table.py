@@ -1,4 +1,4 @@
-"""The table of servers. Drawn here, as importing rich takes longer than all of `status` may."""
+"""The table of servers. It is drawn without rich, whose import would make `status` too slow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Text for a terminal. What servers and files say is data: no escape in it may take effect."""
+"""Text for a terminal. Escape sequences from servers and files must never take effect."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def safe(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Safe text that cannot break out of its row either."""
+    """Safe text with its whitespace collapsed, so that it stays in one row."""
     return safe(" ".join(text.split()))
 
 

@@ -59,7 +59,7 @@ def adopt(clients: tuple[str, ...], dry_run: bool, yes: bool, undo: bool) -> Non
 
 
 def _places() -> Places:
-    """The user's file, unless another is named: a project's file is no place for these."""
+    """The user's file, unless another is named: adopted servers do not belong to one project."""
     path, explicit = find_config(named_config())
     return Places(path if explicit else user_config())
 
@@ -76,20 +76,20 @@ def _forward(places: Places, clients: tuple[str, ...], *, rewrite: bool) -> Call
 
 
 def _run(places: Places, make: Callable[[], Plan], dry_run: bool, yes: bool, done: str) -> None:
-    from quasard.ctl.editing import sole_editor
+    from quasard.ctl.editing import edit_lock
 
     shown = None
     if dry_run or not yes:
         plan = shown = _show(make())
-    if shown is None or (shown.writes and not dry_run and _agreed()):
-        with sole_editor(places):
-            # Planned again: Claude Code rewrites its file all the time, and the user took a while.
+    if shown is None or (shown.writes and not dry_run and _confirmed()):
+        with edit_lock(places):
+            # Plan again, since Claude Code may have rewritten its file during the prompt.
             plan = make()
             if shown is None:
                 _show(plan)
             elif plan.lines != shown.lines:
                 raise Failure("the servers changed while you were asked; nothing was written")
-            _carry_out(places, plan, done)
+            _apply(places, plan, done)
     if plan.errors:
         raise Failure("\n".join(plan.errors))
 
@@ -103,7 +103,7 @@ def _show(plan: Plan) -> Plan:
     return plan
 
 
-def _agreed() -> bool:
+def _confirmed() -> bool:
     try:
         if click.confirm("Go ahead?"):
             return True
@@ -112,21 +112,22 @@ def _agreed() -> bool:
     raise Failure("nothing was changed; --yes goes ahead without asking")
 
 
-def _carry_out(places: Places, plan: Plan, done: str) -> None:
-    from quasard.ctl.adopt.journal import Store
+def _apply(places: Places, plan: Plan, done: str) -> None:
+    from quasard.ctl.adopt.records import Store
 
     if not plan.writes:
         return
     store = Store(places)
     for write in plan.writes:
         store.back_up(write.path, write.before if write.before is not None else edit.EMPTY)
-    # Whatever interrupts us, the journal must cover every entry that points at the daemon.
-    grows = plan.journal is not None and len(plan.journal.runs) > len(store.read().runs)
-    if plan.journal is not None and grows:
-        store.write(plan.journal)
+    # Even after an interruption, the record must cover every entry that points at the daemon. So it
+    # is written first when it grows, and last when it shrinks.
+    grows = plan.record is not None and len(plan.record.runs) > len(store.read().runs)
+    if plan.record is not None and grows:
+        store.write(plan.record)
     for write in plan.writes:
         edit.save(write.path, write.after, was=write.before, mode=write.mode)
         say(f"Wrote {write.path}")
-    if plan.journal is not None and not grows:
-        store.write(plan.journal)
+    if plan.record is not None and not grows:
+        store.write(plan.record)
     say(f"{done}\nBackups: {store.backups}")

@@ -1,4 +1,4 @@
-"""One entry from a client's spelling to ours, to the bridge that stands in for it, and back."""
+"""Converts an entry from a client's spelling to ours and back, and writes its bridge entry."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ _IS_NAME = re.compile(variables.NAME).fullmatch
 
 
 @frozen
-class Carried:
+class ConvertedEntry:
+    """A client's entry in Quasar's spelling."""
+
     entry: Entry = field(repr=False)  # What to run, in our spelling.
     policy: Entry  # The filters and deadlines, which the client applies itself.
     per_project: bool
@@ -46,7 +48,7 @@ def words_of(raw: dict[str, Any]) -> list[str]:
     """The command line of an entry in any spelling; empty if it has none."""
     try:
         entry = fields.normalize(
-            {key: raw[key] for key in ("command", "args") if key in raw}, _mute
+            {key: raw[key] for key in ("command", "args") if key in raw}, _ignore_warning
         )
     except EntryError:
         return []
@@ -57,20 +59,22 @@ def is_bridge(raw: Any) -> bool:
     return isinstance(raw, dict) and loops.bridge_arguments(words_of(raw)) is not None
 
 
-def carry(dialect: Dialect, raw: dict[str, Any]) -> Carried:
-    """Raises EntryError with the reason to leave it."""
+def to_quasar(dialect: Dialect, raw: dict[str, Any]) -> ConvertedEntry:
+    """Raises EntryError with the reason why the entry must stay in the client."""
     if fields.is_off(raw):
         raise EntryError("it is switched off")
     if "command" not in raw and not {"url", "httpUrl"} & raw.keys():
         raise EntryError("it has no command or URL of its own; an extension may provide it")
-    for name in dialect.binding:
+    for name in dialect.client_only_fields:
         if raw.get(name):
             raise EntryError(f'only {dialect.title} can honour its "{name}"')
 
     own = {key: value for key, value in raw.items() if key in dialect.launch}
     by_name = {key: own.pop(key) for key in _BY_NAME if key in own}
-    entry = recipe.rewritten(fields.normalize(own, _mute), lambda text: _ours(text, dialect))
-    entry = fields.normalize(entry | by_name, _mute)
+    entry = recipe.rewritten(
+        fields.normalize(own, _ignore_warning), lambda text: _to_quasar_syntax(text, dialect)
+    )
+    entry = fields.normalize(entry | by_name, _ignore_warning)
     if "url" in entry:
         _check_login(dialect, raw, entry)
     else:
@@ -81,8 +85,8 @@ def carry(dialect: Dialect, raw: dict[str, Any]) -> Carried:
             entry[name] = "${workspaceFolder}/" + entry[name]
 
     aliases = {key: raw[key] for key in raw if fields.ALIASES.get(key, ("",))[0] in POLICY}
-    policy = fields.normalize({"command": "-"} | aliases, _mute)
-    return Carried(
+    policy = fields.normalize({"command": "-"} | aliases, _ignore_warning)
+    return ConvertedEntry(
         {name: entry[name] for name in LAUNCH if entry.get(name)},
         {name: policy[name] for name in POLICY if name in policy},
         dialect.starts_in_project and _needs_project(entry),
@@ -90,7 +94,7 @@ def carry(dialect: Dialect, raw: dict[str, Any]) -> Carried:
 
 
 def bridge(
-    dialect: Dialect, raw: dict[str, Any], carried: Entry, command: list[str], *, per_agent: bool
+    dialect: Dialect, raw: dict[str, Any], converted: Entry, command: list[str], *, per_agent: bool
 ) -> dict[str, Any]:
     """The launch fields that start `command` in place of `raw`'s own."""
     result: dict[str, Any] = {"command": command[0], "args": command[1:]}
@@ -98,21 +102,24 @@ def bridge(
         return {"command": {"path": command[0], "args": command[1:], "env": {}}}
     if "type" in raw and "type" in dialect.launch:
         result["type"] = "stdio"
-    names = load.agent_variables(carried) if per_agent else ()
+    names = load.agent_variables(converted) if per_agent else ()
     if names and dialect.forwards_by == "env_vars":
         result["env_vars"] = list(names)
     elif names and dialect.forwards_by == "env":
         result["env"] = {name: f"${{{name}}}" for name in names}
     elif dialect.syntax == "editor" and "${workspace" in str(raw):
-        # Where an editor starts a server need not be what it calls ${workspaceFolder}.
+        # An editor may start a server in another folder than its ${workspaceFolder}.
         result["env"] = {"QUASAR_FOLDER": "${workspaceFolder}"}
     return result
 
 
-def back(dialect: Dialect, original: dict[str, Any], then: Entry, now: Entry) -> dict[str, Any]:
-    """The launch fields `original`, which were carried over as `then`, with the values of `now`.
+def to_client(
+    dialect: Dialect, original: dict[str, Any], then: Entry, now: Entry
+) -> dict[str, Any]:
+    """The client's launch fields `original`, updated with the changes made in our file since.
 
-    Raises EntryError if the client has no way to say them.
+    `then` is our entry at adoption, and `now` is our entry today. Raises EntryError if the client
+    cannot express a change.
     """
     if all(now.get(name) == then.get(name) for name in _VALUES):
         return original
@@ -129,11 +136,13 @@ def back(dialect: Dialect, original: dict[str, Any], then: Entry, now: Entry) ->
                 raise EntryError(f'{dialect.title} has no field for "{name}"')
             if name == "env":
                 value = {key: text for key, text in value.items() if text != f"${{{key}:-}}"}
-            result[key] = recipe.rewritten({name: value}, lambda t: _theirs(t, dialect))[name]
+            result[key] = recipe.rewritten({name: value}, lambda t: _to_client_syntax(t, dialect))[
+                name
+            ]
     if "env_vars" in original and "command" in now:
         result["env_vars"] = original["env_vars"]
     if "command" in now:
-        result.setdefault("args", [])  # Zed insists.
+        result.setdefault("args", [])  # Zed requires "args".
     if "type" in original:
         result["type"] = now.get("type", "http") if "url" in now else "stdio"
     return result
@@ -147,11 +156,11 @@ def _holds(key: str, name: str) -> bool:
     return _field_of(key) == name and key not in _BY_NAME
 
 
-def _mute(warning: str) -> None:
-    """The client's other fields stay with the client, so a remark on them would mislead."""
+def _ignore_warning(warning: str) -> None:
+    """The client's other fields stay with the client, so a warning about them would mislead."""
 
 
-def _ours(text: str, dialect: Dialect) -> str:
+def _to_quasar_syntax(text: str, dialect: Dialect) -> str:
     def translate(match: re.Match[str]) -> str:
         groups = match.groupdict()
         if editor := groups.get("editor"):
@@ -166,7 +175,7 @@ def _ours(text: str, dialect: Dialect) -> str:
     return _REFERENCES[dialect.syntax].sub(translate, text)
 
 
-def _theirs(text: str, dialect: Dialect) -> str:
+def _to_client_syntax(text: str, dialect: Dialect) -> str:
     def translate(part: variables.Part) -> str:
         if isinstance(part, str):
             return part
@@ -204,7 +213,7 @@ def _is_loopback(url: str) -> bool:
 
 
 def _passed_by_name(dialect: Dialect, raw: dict[str, Any], entry: Entry) -> Iterator[str]:
-    """The variables that the server takes from the client's environment, as far as that shows."""
+    """The variables that the entry shows the server to inherit from the client's environment."""
     args = entry.get("args", [])
     if _CONTAINERS.search(entry["command"]):
         names = [name for option, name in pairwise(args) if option in ("-e", "--env")]

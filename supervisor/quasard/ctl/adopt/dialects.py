@@ -15,6 +15,8 @@ _COMMON = ("type", "command", "args", "env", "url", "headers")
 
 @frozen
 class Dialect:
+    """Where one client keeps its servers, and the fields and variable syntax that it uses."""
+
     id: str
     title: str
     # Globs. {app} is each system's folder for settings, and any other {NAME} a variable.
@@ -25,12 +27,13 @@ class Dialect:
     # The fields that say what to run. All others, such as approvals, stay with the client.
     launch: tuple[str, ...] = _COMMON
     starts_in_project: bool = True
-    # The field that must name a variable for the client to pass it on, if it holds any back.
+    # For a client that filters the environment: the field that lists the variables to pass on.
     forwards_by: Literal["env", "env_vars"] | None = None
-    # Fields under which the client does something for the server that Quasar would not.
-    binding: tuple[str, ...] = ()
-    # Files of which one shows that the client, and not only Quasar, uses a project's file.
-    traces: tuple[str, ...] = ()
+    # Fields that only the client can honour. An entry with one of them is not moved.
+    client_only_fields: tuple[str, ...] = ()
+    # Quasar uses the same project file, so it counts as the client's only if one of these files is
+    # beside it.
+    marker_files: tuple[str, ...] = ()
 
 
 _DESKTOP = "claude_desktop_config.json"
@@ -54,7 +57,7 @@ DIALECTS = {
             user_files=("{CLAUDE_CONFIG_DIR}/.claude.json", "{home}/.claude.json"),
             project_files=(".mcp.json",),
             syntax="shell",
-            binding=("headersHelper",),
+            client_only_fields=("headersHelper",),
         ),
         Dialect(
             "cursor",
@@ -76,7 +79,7 @@ DIALECTS = {
             keys=("servers",),
             syntax="editor",
             launch=(*_COMMON, "envFile", "cwd"),
-            binding=("sandboxEnabled", "sandbox", "dev"),
+            client_only_fields=("sandboxEnabled", "sandbox", "dev"),
         ),
         Dialect(
             "zed",
@@ -84,7 +87,7 @@ DIALECTS = {
             user_files=("{app}/[Zz]ed/settings.json",),
             project_files=(".zed/settings.json",),
             keys=("context_servers",),
-            binding=("remote",),
+            client_only_fields=("remote",),
         ),
         Dialect(
             "gemini",
@@ -106,7 +109,7 @@ DIALECTS = {
                 *("http_headers", "env_http_headers", "bearer_token_env_var"),
             ),
             forwards_by="env_vars",
-            binding=("http_headers_helper", "environment_id"),
+            client_only_fields=("http_headers_helper", "environment_id"),
         ),
         Dialect(
             "quasar-agent",
@@ -114,7 +117,7 @@ DIALECTS = {
             project_files=(".quasar/mcp.json",),
             keys=("mcpServers", "servers"),
             launch=("command", "args", "env", "cwd"),
-            traces=("context.md", "memory.json"),
+            marker_files=("context.md", "memory.json"),
         ),
     )
 }

@@ -22,19 +22,21 @@ from quasard.host.paths import home
 MAX_FILE_BYTES = 256 * MIB  # Claude Code keeps its history beside its servers.
 
 
-class Untouchable(Exception):
+class CannotEdit(Exception):
     """A file must be left as it is. The text says why."""
 
 
 @frozen
-class Located:
+class FileLocation:
+    """The path of one client's config file."""
+
     dialect: Dialect
     path: str
     in_project: bool = False
 
 
 @frozen
-class Listed:
+class ClientEntry:
     """An entry in a client's file."""
 
     found: layout.Found
@@ -56,12 +58,14 @@ class Listed:
 
 @frozen
 class ClientFile:
+    """One client's config file, as bytes and parsed."""
+
     dialect: Dialect
     path: str
     data: bytes = field(repr=False)
     document: dict[str, Any] = field(repr=False)
 
-    def entries(self) -> Iterator[Listed]:
+    def entries(self) -> Iterator[ClientEntry]:
         holders: dict[str | None, Any] = {None: self.document}
         if self.dialect.id == "claude-code":
             holders.update(_object(self.document.get("projects")))
@@ -72,16 +76,16 @@ class ClientFile:
             try:
                 members = list(layout.members(key, holder[key]))
             except EntryError as error:
-                raise Untouchable(str(error)) from None
+                raise CannotEdit(str(error)) from None
             off = self._switched_off(holder, [found.name for found in members])
-            yield from (Listed(found, project, found.name.lower() in off) for found in members)
+            yield from (ClientEntry(found, project, found.name.lower() in off) for found in members)
 
     def edited(self, changes: edit.Changes) -> bytes:
         """The new bytes, read back to prove that they hold these changes and no others."""
         data = (toml.apply if self.path.endswith(".toml") else edit.apply)(self.data, changes)
         wanted = edit.changed(self.document, edit.nest(changes))
         if parse(self.dialect, self.path, data).document != wanted:
-            raise Untouchable("its layout cannot be edited safely")
+            raise CannotEdit("its layout cannot be edited safely")
         return data
 
     def _switched_off(self, holder: dict[str, Any], names: list[str]) -> set[str]:
@@ -106,18 +110,20 @@ def _names(value: Any) -> set[str]:
     return {str(name).lower() for name in value} if isinstance(value, list) else set()
 
 
-def locate(clients: Sequence[str], own: str) -> list[Located]:
-    """The files that exist, each once, of the clients named or else of all. Never `own`."""
+def locate(clients: Sequence[str], own: str) -> list[FileLocation]:
+    """The existing files of the named clients, or else of all, without duplicates or `own`."""
     candidates = []
     for dialect in (DIALECTS[client] for client in clients or DIALECTS):
         for pattern in dialect.user_files:
-            candidates += [Located(dialect, path) for path in _matches(pattern)]
+            candidates += [FileLocation(dialect, path) for path in _matches(pattern)]
         for name in dialect.project_files:
             path = os.path.abspath(name)
-            traces = [os.path.join(os.path.dirname(path), trace) for trace in dialect.traces]
-            if clients or not traces or any(map(os.path.exists, traces)):
-                candidates.append(Located(dialect, path, in_project=True))
-    unique: dict[str, Located] = {}
+            marker_files = [
+                os.path.join(os.path.dirname(path), marker) for marker in dialect.marker_files
+            ]
+            if clients or not marker_files or any(map(os.path.exists, marker_files)):
+                candidates.append(FileLocation(dialect, path, in_project=True))
+    unique: dict[str, FileLocation] = {}
     for candidate in candidates:
         if os.path.exists(candidate.path):
             unique.setdefault(os.path.realpath(candidate.path), candidate)
@@ -126,7 +132,7 @@ def locate(clients: Sequence[str], own: str) -> list[Located]:
 
 
 def _matches(pattern: str) -> list[str]:
-    # Looking in every system's places costs nothing, and also serves WSL and odd builds.
+    # Looking in every system's folders is cheap, and also covers WSL and unusual builds.
     variable, _, rest = pattern[1:].partition("}/")
     roots: dict[str, list[str | None]] = {
         "home": [home()],
@@ -149,7 +155,7 @@ def read(dialect: Dialect, path: str) -> ClientFile:
     try:
         return parse(dialect, path, trust.read(path, MAX_FILE_BYTES))
     except OSError as error:
-        raise Untouchable(f"it cannot be read: {error.strerror}") from None
+        raise CannotEdit(f"it cannot be read: {error.strerror}") from None
 
 
 def parse(dialect: Dialect, path: str, data: bytes) -> ClientFile:
@@ -162,11 +168,11 @@ def parse(dialect: Dialect, path: str, data: bytes) -> ClientFile:
         else:
             document = jsonc.parse(text)
     except (ValueError, RecursionError) as error:
-        raise Untouchable(f"it does not parse: {error}") from None
+        raise CannotEdit(f"it does not parse: {error}") from None
     if not isinstance(document, dict):
-        raise Untouchable("it does not hold an object")
+        raise CannotEdit("it does not hold an object")
     if twice := jsonc.repeats(document).keys() & {*dialect.keys, "projects"}:
-        raise Untouchable(f'"{twice.pop()}" stands twice in it')
+        raise CannotEdit(f'"{twice.pop()}" stands twice in it')
     return ClientFile(dialect, path, data, document)
 
 

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from quasard.config import edit, known, layout, load
 from quasard.config.fields import Entry
 from quasard.config.spec import EntryError, Unusable
-from quasard.ctl.adopt import convert, files, journal
-from quasard.ctl.adopt.files import ClientFile, Listed, Located, Untouchable
+from quasard.ctl.adopt import convert, files, records
+from quasard.ctl.adopt.files import CannotEdit, ClientEntry, ClientFile, FileLocation
+from quasard.ctl.adopt.matching import ServerMatcher
 from quasard.ctl.adopt.plan import Plan, Write
-from quasard.ctl.adopt.roster import Roster
 from quasard.ctl.editing import read_editable
 from quasard.ctl.failure import Failure
 from quasard.host.paths import Places, launcher
@@ -30,7 +30,7 @@ def plan(places: Places, clients: Sequence[str], environ: Environ, *, rewrite: b
 
 
 def field_changes(
-    file: ClientFile, listed: Listed, launch: dict[str, Any]
+    file: ClientFile, listed: ClientEntry, launch: dict[str, Any]
 ) -> dict[layout.Path, Any]:
     """The changes that give an entry these launch fields and no others."""
     raw = listed.found.raw
@@ -44,26 +44,28 @@ def field_changes(
 
 
 class _Planner:
+    """Owns the plan of one `import` or `adopt` while the clients' files are read."""
+
     def __init__(self, places: Places, environ: Environ, rewrite: bool) -> None:
         self._places = places
         self._environ = environ
         self._rewrite = rewrite
         self._ours = read_editable(places.config)
-        self._roster = Roster(self._ours.entries)
+        self._matcher = ServerMatcher(self._ours.entries)
         self._connect = [*launcher("quasarctl"), "--config", places.config, "connect"]
         self._plan = Plan()
         self._sources: list[str] = []
-        self._edited: list[journal.Edited] = []
+        self._edited: list[records.EditedFile] = []
 
     def plan(self, clients: Sequence[str]) -> Plan:
-        for located in files.locate(clients, self._places.config):
+        for location in files.locate(clients, self._places.config):
             try:
-                self._take(located)
-            except Untouchable as reason:
-                self._plan.errors.append(f"{located.path} was left alone: {reason}")
-        roster, ours = self._roster, self._ours
-        changes = ours.additions(roster.added)
-        changes |= {(*ours.entries[name].path, "scope"): "project" for name in roster.rescoped}
+                self._plan_file(location)
+            except CannotEdit as reason:
+                self._plan.errors.append(f"{location.path} was left alone: {reason}")
+        matcher, ours = self._matcher, self._ours
+        changes = ours.additions(matcher.added)
+        changes |= {(*ours.entries[name].path, "scope"): "project" for name in matcher.rescoped}
         after = ours.edited(changes)
         if changes:
             if why := files.why_not_editable(ours.path):
@@ -73,69 +75,69 @@ class _Planner:
             self._plan.keep_private(write, self._sources)
             self._plan.writes.insert(0, write)
         if self._edited:
-            record = journal.Store(self._places).read()
+            record = records.Store(self._places).read()
             own = _edited(ours.path, ours.data, after)
-            record.runs.append(journal.Run(own, list(roster.added), self._edited))
-            self._plan.journal = record
+            record.runs.append(records.Run(own, list(matcher.added), self._edited))
+            self._plan.record = record
         return self._plan
 
-    def _take(self, located: Located) -> None:
-        file = files.read(located.dialect, located.path)
+    def _plan_file(self, location: FileLocation) -> None:
+        file = files.read(location.dialect, location.path)
         listed = [entry for entry in file.entries() if not convert.is_bridge(entry.found.raw)]
         if not listed:
             return
         lines = self._plan.lines
         lines.append(f"{file.dialect.title}: {file.path}")
-        if reason := self._why_leave(located):
+        if reason := self._why_skip(location):
             lines.append(f"  all stay: {reason}")
             return
         changes: dict[layout.Path, Any] = {}
         moved = []
-        before = len(self._roster.added)
+        before = len(self._matcher.added)
         for entry in listed:
             try:
                 moved.append(self._move(file, entry, changes))
             except EntryError as reason:
                 lines.append(f"  {entry.label} stays: {reason}")
-        if len(self._roster.added) > before:
+        if len(self._matcher.added) > before:
             self._sources.append(file.path)
         if self._rewrite and moved:
             after = file.edited(changes)
             self._plan.writes.append(Write(file.path, file.data, after))
             self._edited.append(_edited(file.path, file.data, after, file.dialect.id, moved))
 
-    def _why_leave(self, located: Located) -> str | None:
+    def _why_skip(self, location: FileLocation) -> str | None:
         if self._rewrite:
-            return files.why_not_editable(located.path)
-        if located.in_project and files.is_tracked(located.path):
+            return files.why_not_editable(location.path)
+        if location.in_project and files.is_tracked(location.path):
             return "git tracks it, and what comes with a repository is not run unasked"
         return None
 
     def _move(
-        self, file: ClientFile, listed: Listed, changes: dict[layout.Path, Any]
-    ) -> journal.Moved:
+        self, file: ClientFile, listed: ClientEntry, changes: dict[layout.Path, Any]
+    ) -> records.MovedEntry:
         dialect, name, raw = file.dialect, listed.found.name, listed.found.raw
         if listed.found.problem or listed.off:
             raise EntryError(listed.found.problem or "it is switched off")
-        carried = convert.carry(dialect, raw)
-        self._try_out(carried)
+        converted = convert.to_quasar(dialect, raw)
+        self._validate(converted)
         source = (file.path, listed.project)
-        server = self._roster.place(
-            name, dialect.id, source, carried, with_policy=not self._rewrite
+        server = self._matcher.server_for(
+            name, dialect.id, source, converted, with_policy=not self._rewrite
         )
         verb = "will connect to" if self._rewrite else "is"
         self._plan.lines.append(f"  {listed.label} {verb} {server}")
 
-        per_agent = carried.per_project or bool(known.per_conversation(convert.words_of(raw)))
+        per_agent = converted.per_project or bool(known.per_conversation(convert.words_of(raw)))
         command = [*self._connect, server]
-        launch = convert.bridge(dialect, raw, carried.entry, command, per_agent=per_agent)
+        launch = convert.bridge(dialect, raw, converted.entry, command, per_agent=per_agent)
         changes |= field_changes(file, listed, launch)
         original = {key: value for key, value in raw.items() if key in dialect.launch}
-        return journal.Moved(name, listed.project, server, original, carried.entry, launch)
+        return records.MovedEntry(name, listed.project, server, original, converted.entry, launch)
 
-    def _try_out(self, carried: convert.Carried) -> None:
+    def _validate(self, converted: convert.ConvertedEntry) -> None:
         """An entry that worked in the client must not turn up as invalid here."""
-        entry = carried.entry | ({"scope": "project"} if carried.per_project else {})
+        entry = converted.entry | ({"scope": "project"} if converted.per_project else {})
         text = json.dumps({"mcpServers": {"it": entry}})
         environ = self._environ() if "${" in text else {}
         server = load.interpret(text.encode(), self._places.config, environ).servers["it"]
@@ -145,17 +147,21 @@ class _Planner:
     def _describe_ours(self) -> None:
         lines = self._plan.lines
         lines.append(f"Quasar: {self._ours.path}")
-        for name, entry in self._roster.added.items():
+        for name, entry in self._matcher.added.items():
             scope = ", one for each project" if "scope" in entry else ""
             lines.append(f"  add {name} ({_summary(entry)}){scope}")
-        lines += (f"  {name} gets one process for each project" for name in self._roster.rescoped)
+        lines += (f"  {name} gets one process for each project" for name in self._matcher.rescoped)
 
 
 def _edited(
-    path: str, before: bytes, after: bytes, client: str = "", moved: Sequence[journal.Moved] = ()
-) -> journal.Edited:
-    backup = journal.backup_name(path, before)
-    return journal.Edited(path, backup, journal.digest(after), client, list(moved))
+    path: str,
+    before: bytes,
+    after: bytes,
+    client: str = "",
+    moved: Sequence[records.MovedEntry] = (),
+) -> records.EditedFile:
+    backup = records.backup_name(path, before)
+    return records.EditedFile(path, backup, records.digest(after), client, list(moved))
 
 
 def _summary(entry: Entry) -> str:

@@ -7,13 +7,15 @@ import stat
 
 from attrs import Factory, define, field
 
-from quasard.ctl.adopt.journal import Journal
+from quasard.ctl.adopt.records import AdoptionRecord
 
 _SHARED_BITS = stat.S_IRWXG | stat.S_IRWXO
 
 
 @define
 class Write:
+    """One planned replacement of a file."""
+
     path: str
     before: bytes | None = field(repr=False)
     after: bytes = field(repr=False)
@@ -22,13 +24,15 @@ class Write:
 
 @define
 class Plan:
+    """Owns a command's planned writes, with the lines and errors to show the user."""
+
     lines: list[str] = Factory(list)
     errors: list[str] = Factory(list)
     writes: list[Write] = Factory(list)  # In an order that leaves every client working.
-    journal: Journal | None = None  # Its new state, if it changes.
+    record: AdoptionRecord | None = None  # Its new state, if it changes.
 
     def keep_private(self, write: Write, sources: list[str]) -> None:
-        """Let nobody read the written file who could not read each file that its values left."""
+        """Tighten the written file's mode to that of the `sources`, whose secrets it receives."""
         if write.before is None:
             return
         status = os.stat(write.path)

@@ -1,4 +1,4 @@
-"""Plans `adopt --undo`: the runs in the journal, from the last to the first."""
+"""Plans `adopt --undo`: the recorded runs, from the last to the first."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 from quasard.config import edit, fields, layout, loops
 from quasard.config.fields import Entry
 from quasard.config.spec import EntryError
-from quasard.ctl.adopt import convert, files, journal
+from quasard.ctl.adopt import convert, files, records
 from quasard.ctl.adopt.dialects import DIALECTS
-from quasard.ctl.adopt.files import ClientFile, Listed, Untouchable
+from quasard.ctl.adopt.files import CannotEdit, ClientEntry, ClientFile
 from quasard.ctl.adopt.forward import field_changes
 from quasard.ctl.adopt.plan import Plan, Write
 from quasard.ctl.editing import editable, read_editable
@@ -22,7 +22,9 @@ def plan(places: Places, clients: Sequence[str]) -> Plan:
     return _Planner(places).plan(clients)
 
 
-def _with_later_env(launch: dict[str, Any], listed: Listed, moved: journal.Moved) -> dict[str, Any]:
+def _with_later_env(
+    launch: dict[str, Any], listed: ClientEntry, moved: records.MovedEntry
+) -> dict[str, Any]:
     """Keeps the variables that the user has set on the bridge's entry since."""
     present, written = listed.found.raw.get("env"), moved.written.get("env", {})
     if not isinstance(present, dict) or "command" not in launch:
@@ -32,13 +34,16 @@ def _with_later_env(launch: dict[str, Any], listed: Listed, moved: journal.Moved
 
 
 class _Planner:
+    """Owns the plan of one `adopt --undo` while the recorded runs are reversed."""
+
     def __init__(self, places: Places) -> None:
-        self._store = journal.Store(places)
+        self._store = records.Store(places)
         self._ours = read_editable(places.config)
         self._plan = Plan()
         self._writes: dict[str, Write] = {}
         self._updated: set[str] = set()  # Files that get values from ours.
-        self._kept: set[str] = set()  # Servers that hold something that no client gets back.
+        # Servers to keep in our file, since they have settings that no client gets back.
+        self._kept: set[str] = set()
 
     def plan(self, clients: Sequence[str]) -> Plan:
         record = self._store.read()
@@ -51,12 +56,12 @@ class _Planner:
         self._plan.writes += self._writes.values()
         for path in sorted(self._updated):
             self._plan.keep_private(self._writes[path], [self._ours.path])
-        self._withdraw(record.runs)
+        self._remove_unused_servers(record.runs)
         record.runs = [run for run in record.runs if run.theirs or run.added]
-        self._plan.journal = record
+        self._plan.record = record
         return self._plan
 
-    def _restore(self, edited: journal.Edited) -> bool:
+    def _restore(self, edited: records.EditedFile) -> bool:
         """Whether nothing is left to undo in that file."""
         if not os.path.exists(edited.path):
             self._kept.update(moved.server for moved in edited.moved)
@@ -64,26 +69,26 @@ class _Planner:
         dialect = DIALECTS[edited.client]
         try:
             if reason := files.why_not_editable(edited.path):
-                raise Untouchable(reason)
+                raise CannotEdit(reason)
             if write := self._writes.get(edited.path):
                 file = files.parse(dialect, edited.path, write.after)
             else:
                 file = files.read(dialect, edited.path)
             after = self._restored(file, edited)
-        except Untouchable as reason:
+        except CannotEdit as reason:
             self._plan.errors.append(f"{edited.path} was left alone: {reason}")
             return False
         if after != file.data:
             self._writes.setdefault(file.path, Write(file.path, file.data, after)).after = after
         return True
 
-    def _restored(self, file: ClientFile, edited: journal.Edited) -> bytes:
+    def _restored(self, file: ClientFile, edited: records.EditedFile) -> bytes:
         moves = {(moved.project, moved.name): moved for moved in edited.moved}
         by_server = {moved.server: moved for moved in edited.moved}
         changes: dict[layout.Path, Any] = {}
         lines, updated, unclaimed = [], False, dict(by_server)
         for listed in file.entries():
-            # By the server that it connects to, since the entry may have been renamed or copied.
+            # Match an entry by its server, since the entry may have been renamed or copied.
             server = self._server_of(listed)
             if server is None or server not in by_server:
                 continue
@@ -104,12 +109,12 @@ class _Planner:
             self._updated.add(file.path)
         return after
 
-    def _server_of(self, listed: Listed) -> str | None:
+    def _server_of(self, listed: ClientEntry) -> str | None:
         raw = listed.found.raw
         bridge = loops.bridge_arguments(convert.words_of(raw)) if isinstance(raw, dict) else None
         return bridge[1] if bridge and bridge[0] == self._ours.path else None
 
-    def _launch(self, file: ClientFile, moved: journal.Moved) -> tuple[dict[str, Any], str]:
+    def _launch(self, file: ClientFile, moved: records.MovedEntry) -> tuple[dict[str, Any], str]:
         found = self._ours.entries.get(moved.server)
         if found is None:
             return moved.original, " as it was"
@@ -118,7 +123,7 @@ class _Planner:
                 raise EntryError(found.problem)
             present: Entry = fields.normalize(found.raw, lambda _: None)
             now = {name: present[name] for name in convert.LAUNCH if present.get(name)}
-            launch = convert.back(file.dialect, moved.original, moved.carried, now)
+            launch = convert.to_client(file.dialect, moved.original, moved.carried, now)
         except EntryError as reason:
             self._kept.add(moved.server)
             return moved.original, f" as it was, without its later changes: {reason}"
@@ -128,7 +133,7 @@ class _Planner:
             remark += "; it is off or filtered in Quasar, and will not be in the client"
         return launch, remark
 
-    def _withdraw(self, runs: list[journal.Run]) -> None:
+    def _remove_unused_servers(self, runs: list[records.Run]) -> None:
         """Takes out of our file the servers that `adopt` added and no client connects to now."""
         used = {moved.server for run in runs for edited in run.theirs for moved in edited.moved}
         if self._ours.on_disk is None or files.why_not_editable(self._ours.path):

@@ -9,19 +9,21 @@ from contextlib import suppress
 from quasard.config import fields, layout
 from quasard.config.fields import Entry
 from quasard.config.spec import EntryError
-from quasard.ctl.adopt.convert import Carried
+from quasard.ctl.adopt.convert import ConvertedEntry
 
 # Entries that differ only in these run the same server, with the same tools.
-_INCIDENTAL = ("scope", "type", "lazy", "idleSeconds", "startSeconds", "watch", "protocol")
+_NOT_IDENTIFYING = ("scope", "type", "lazy", "idleSeconds", "startSeconds", "watch", "protocol")
 
 
 def _identity(entry: Entry) -> str:
-    facts = {name: entry[name] for name in entry if name not in _INCIDENTAL}
-    # An empty allow list is a fact; other empty fields are as good as absent.
+    facts = {name: entry[name] for name in entry if name not in _NOT_IDENTIFYING}
+    # An empty allow list allows no tool. Any other empty field is the same as an absent one.
     return json.dumps({n: v for n, v in facts.items() if v or n == "allowTools"}, sort_keys=True)
 
 
-class Roster:
+class ServerMatcher:
+    """Owns the servers of our file, existing and planned, and which client entries use each."""
+
     def __init__(self, existing: dict[str, layout.Found]) -> None:
         self.added: dict[str, Entry] = {}
         self.rescoped: list[str] = []  # Existing servers that now need `scope: project`.
@@ -35,12 +37,18 @@ class Roster:
                 if not found.problem:
                     self._note(name, fields.normalize(found.raw, lambda _: None))
 
-    def place(
-        self, name: str, client: str, source: object, carried: Carried, *, with_policy: bool
+    def server_for(
+        self,
+        name: str,
+        client: str,
+        source: object,
+        converted: ConvertedEntry,
+        *,
+        with_policy: bool,
     ) -> str:
-        """The server for an entry. Two entries of one `source` list are never made one."""
-        filtered = carried.entry | carried.policy
-        entry = filtered if with_policy else dict(carried.entry)
+        """The name of an equal or a new server. Entries of one `source` list never share one."""
+        filtered = converted.entry | converted.policy
+        entry = filtered if with_policy else dict(converted.entry)
         equal = self._equal.get(_identity(entry)) or self._equal.get(_identity(filtered), {})
         free = (server for server in equal if (source, server) not in self._claimed)
         own = name in equal and (source, name) not in self._claimed
@@ -50,7 +58,7 @@ class Roster:
             self.added[server] = entry
             self._note(server, entry)
         self._claimed.add((source, server))
-        if carried.per_project and self.entries[server].get("scope", "auto") == "auto":
+        if converted.per_project and self.entries[server].get("scope", "auto") == "auto":
             self.entries[server]["scope"] = "project"
             if server not in self.added:
                 self.rescoped.append(server)

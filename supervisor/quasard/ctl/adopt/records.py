@@ -14,7 +14,9 @@ from quasard.host.paths import Places, make_private, write_private
 VERSION = 1
 
 
-class Moved(msgspec.Struct):
+class MovedEntry(msgspec.Struct):
+    """One client entry that `adopt` replaced with a bridge."""
+
     name: str  # In the client.
     project: str | None
     server: str  # In our file.
@@ -23,21 +25,27 @@ class Moved(msgspec.Struct):
     written: dict[str, Any]  # The launch fields that took their place.
 
 
-class Edited(msgspec.Struct):
+class EditedFile(msgspec.Struct):
+    """One file that `adopt` changed."""
+
     path: str
-    backup: str  # The name of the bytes before.
-    written: str  # The digest of the bytes after.
+    backup: str  # The name of the backup of its earlier content.
+    written: str  # The digest of the content that `adopt` wrote.
     client: str = ""
-    moved: list[Moved] = []
+    moved: list[MovedEntry] = []
 
 
 class Run(msgspec.Struct):
-    ours: Edited
+    """One run of `adopt`: its edit of our file, the servers added, and the clients' files."""
+
+    ours: EditedFile
     added: list[str]
-    theirs: list[Edited]
+    theirs: list[EditedFile]
 
 
-class Journal(msgspec.Struct):
+class AdoptionRecord(msgspec.Struct):
+    """The content of adopted.json: each run not yet undone. Field names are the file's format."""
+
     version: int = VERSION
     runs: list[Run] = []
 
@@ -51,30 +59,32 @@ def backup_name(path: str, data: bytes) -> str:
 
 
 class Store:
+    """Owns adopted.json and the folder of backups."""
+
     def __init__(self, places: Places) -> None:
         self.backups = os.path.join(places.state, "backups")
         self._path = os.path.join(places.state, "adopted.json")
 
-    def read(self) -> Journal:
+    def read(self) -> AdoptionRecord:
         try:
             with open(self._path, "rb") as file:
-                journal = msgspec.json.decode(file.read(), type=Journal)
+                record = msgspec.json.decode(file.read(), type=AdoptionRecord)
         except FileNotFoundError:
-            return Journal()
+            return AdoptionRecord()
         except msgspec.DecodeError as error:
             raise Failure(f"{self._path} is damaged ({error}); see {self.backups}") from None
-        if journal.version > VERSION:
+        if record.version > VERSION:
             raise Failure(f"{self._path} was written by a newer Quasar; upgrade")
-        return journal
+        return record
 
-    def write(self, journal: Journal) -> None:
-        write_private(self._path, msgspec.json.encode(journal, enc_hook=float))
+    def write(self, record: AdoptionRecord) -> None:
+        write_private(self._path, msgspec.json.encode(record, enc_hook=float))
 
     def back_up(self, path: str, data: bytes) -> None:
         make_private(self.backups)
         write_private(os.path.join(self.backups, backup_name(path, data)), data)
 
-    def before(self, edited: Edited, present: bytes) -> bytes | None:
+    def before(self, edited: EditedFile, present: bytes) -> bytes | None:
         """The file's earlier bytes, if it is still as we left it and its backup is whole."""
         if digest(present) != edited.written:
             return None
