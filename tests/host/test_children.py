@@ -250,20 +250,20 @@ async def test_the_next_daemon_sweeps_when_the_janitor_died_too(daemon, places):
         assert not any(map(alive, tree))
 
 
-@pytest.mark.parametrize("at_once", [True, False])
-async def test_a_stranger_with_a_recorded_pid_is_spared(places, watch, at_once):
+@pytest.mark.parametrize("just_died", [True, False])
+async def test_a_stranger_with_a_recorded_pid_is_spared(places, watch, just_died):
     stranger = await trio.lowlevel.open_process(["sleep", "600"], start_new_session=True)
     [seen] = watch([stranger.pid])
-    started = processes.look(stranger.pid).started
+    started = processes.read_process(stranger.pid).started
 
-    ledger = janitor.Ledger.create(places.state)
-    ledger.add(stranger.pid, started - 1)
-    await janitor.sweep(ledger, at_once=at_once)
+    registry = janitor.TreeRegistry.create(places.state)
+    registry.add(stranger.pid, started - 1)
+    await janitor.sweep(registry, just_died=just_died)
     assert alive(seen)
 
-    ledger = janitor.Ledger.create(places.state)
-    ledger.add(stranger.pid, started)
-    await janitor.sweep(ledger, at_once=at_once)
+    registry = janitor.TreeRegistry.create(places.state)
+    registry.add(stranger.pid, started)
+    await janitor.sweep(registry, just_died=just_died)
     assert await stranger.wait() == -signal.SIGTERM
 
 
@@ -272,7 +272,7 @@ async def test_an_old_record_proves_nothing_about_a_session_without_its_leader(p
     done = await trio.run_process(leaves, capture_stdout=True, start_new_session=True)
     leader, member = done.stdout.split()
     [stranger] = watch([member])
-    ledger = janitor.Ledger.create(places.state)
-    ledger.add(int(leader), 1)
-    await janitor.sweep(ledger, at_once=False)
+    registry = janitor.TreeRegistry.create(places.state)
+    registry.add(int(leader), 1)
+    await janitor.sweep(registry, just_died=False)
     assert alive(stranger)

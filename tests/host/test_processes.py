@@ -28,8 +28,8 @@ def test_both_ways_to_read_the_table_agree(tmp_path, monkeypatch):
         for way in ways:
             [seen] = way["Table"]().family([child.pid])
             assert (seen.pid, seen.parent, seen.session) == (child.pid, os.getpid(), child.pid)
-            assert seen.started == way["look"](child.pid).started
+            assert seen.started == way["read_process"](child.pid).started
             assert way["variable"](child.pid, "MARK") == "2"
         child.kill()
         until(lambda: not alive(child.pid))
-        assert [way["look"](child.pid) for way in ways] == [None, None]
+        assert [way["read_process"](child.pid) for way in ways] == [None, None]

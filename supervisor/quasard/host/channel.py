@@ -1,4 +1,4 @@
-"""A two-way byte stream as the data path wants it: reads are pushed, and writes never wait."""
+"""The interface between the data path and each platform's sockets and pipes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Protocol
 
 
 class Channel(Protocol):
+    """A two-way byte stream whose reads are pushed to a callback, and whose writes never wait."""
+
     @property
     def backlog(self) -> int:
         """How many written bytes the system has not taken yet."""
@@ -18,7 +20,7 @@ class Channel(Protocol):
         """Queue `data`. It is dropped if the other end has gone."""
 
     def rest(self, seconds: float) -> None:
-        """Read nothing for a while, so that a flood costs its sender and nobody else."""
+        """Pause reading, so that a peer that floods slows only itself."""
 
     def hung_up(self) -> bool:
         """After end of input: whether the other end has stopped reading too."""
@@ -27,7 +29,7 @@ class Channel(Protocol):
         """Wait until the backlog is empty or the other end has gone."""
 
     def close_output(self) -> bytes:
-        """Give the other end its end of input, and return the backlog that it never got."""
+        """Signal end of input to the other end, and return the backlog that was never sent."""
 
     def close(self) -> None:
         """Release both directions at once. May be called twice."""

@@ -29,7 +29,8 @@ def locate(command: str, env: Mapping[str, str], cwd: str) -> tuple[str, Mapping
     interpreter = _interpreter(executable)
     if interpreter is None or _find(interpreter, env, cwd):
         return executable, env
-    # People name nvm's npx by its full path, and its first line then asks for the node beside it.
+    # Users name nvm's npx by its full path, but its shebang looks for `node` on PATH, and that
+    # `node` is in the same folder.
     beside = {**env, "PATH": os.pathsep.join([*_path(env), os.path.dirname(executable)])}
     if _find(interpreter, beside, cwd):
         return executable, beside
@@ -59,7 +60,7 @@ def _candidates(command: str, env: Mapping[str, str], cwd: str) -> list[str]:
         if os.path.splitext(command)[1].lower() not in filter(None, suffixes):
             paths = [path + suffix for path in paths for suffix in suffixes if suffix]
         return [os.path.normpath(path.replace('"', "")) for path in paths]
-    # Links stay as they are: a virtual environment's python is one.
+    # Symlinks are not resolved: a virtual environment's python is one.
     return [path if "/../" in path else os.path.normpath(path) for path in paths]
 
 
@@ -88,7 +89,7 @@ def _why_not(command: str, env: Mapping[str, str], cwd: str) -> str:
 
 
 def _interpreter(executable: str) -> str | None:
-    """The program that a script's first line asks for, where that is plain to see."""
+    """The program that a script's shebang names, if the shebang has a simple form."""
     if sys.platform == "win32":
         return None
     try:

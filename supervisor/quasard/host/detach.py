@@ -21,7 +21,7 @@ def start_daemon(places: Places, *, environ: Mapping[str, str] | None) -> Callab
     `environ` is the environment of the person who starts it, or None when an agent does. The
     result gives None while a daemon may still come up, and then the reason why none will.
     """
-    # A bridge that finds its daemon running never pays for these.
+    # Imported here, so that a bridge that finds its daemon running starts faster.
     from quasard.host import environment, service
 
     places.prepare()
@@ -37,7 +37,7 @@ def start_daemon(places: Places, *, environ: Mapping[str, str] | None) -> Callab
 
     command = [*module_command("quasard.daemon.main"), "--config", places.config, "--background"]
     if environ is None:
-        return _launch(places, [*command, "--login-env"], environment.neutral(os.environ))
+        return _launch(places, [*command, "--login-env"], environment.session_only(os.environ))
     return _launch(places, command, environment.cleaned(environ))
 
 
@@ -50,29 +50,29 @@ def _launch(places: Places, command: list[str], env: dict[str, str]) -> Callable
     with tempfile.TemporaryFile(dir=places.state) as stderr:
         ended, stdout = os.pipe()
         try:
-            _orphan(command, env, stdout, stderr.fileno())
+            _spawn_detached(command, env, stdout, stderr.fileno())
         finally:
             os.close(stdout)
-        complaints = os.dup(stderr.fileno())
-    last_words: list[str] = []
+        stderr_copy = os.dup(stderr.fileno())
+    final_stderr: list[str] = []
 
     def await_exit() -> None:
-        with open(ended, "rb", 0) as pipe, open(complaints, "rb", 0) as file:
+        with open(ended, "rb", 0) as pipe, open(stderr_copy, "rb", 0) as file:
             pipe.read()
             file.seek(0)
-            last_words.append(file.read(_LONGEST_REASON).decode(errors="replace").strip())
+            final_stderr.append(file.read(_LONGEST_REASON).decode(errors="replace").strip())
 
     def failure() -> str | None:
-        if not last_words or lock.held(places.lock):
+        if not final_stderr or lock.held(places.lock):
             return None
-        return last_words[0] or f"the daemon ended without a word; see {places.daemon_log}"
+        return final_stderr[0] or f"the daemon ended without a word; see {places.daemon_log}"
 
     threading.Thread(target=await_exit, daemon=True).start()
     return failure
 
 
-def _orphan(command: list[str], env: dict[str, str], stdout: int, stderr: int) -> None:
-    """Run `command` through a go-between that leaves at once: agents kill whole process trees."""
+def _spawn_detached(command: list[str], env: dict[str, str], stdout: int, stderr: int) -> None:
+    """Run `command` through a parent that exits at once, since agents kill whole process trees."""
     import subprocess
     from functools import partial
 
@@ -86,11 +86,11 @@ def _orphan(command: list[str], env: dict[str, str], stdout: int, stderr: int) -
     )
     if sys.platform == "win32":
         script = "import subprocess, sys; subprocess.Popen(sys.argv[1:], stdout=1, stderr=2)"
-        go_between = [sys.executable, "-I", "-c", script, *command]
-        apart = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        intermediate = [sys.executable, "-I", "-c", script, *command]
+        detached = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         try:
-            run(go_between, creationflags=apart | subprocess.CREATE_BREAKAWAY_FROM_JOB)
-        except PermissionError:  # Our job lets nothing leave it.
-            run(go_between, creationflags=apart)
+            run(intermediate, creationflags=detached | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+        except PermissionError:  # Our Job Object does not allow breakaway.
+            run(intermediate, creationflags=detached)
     else:
         run(["/bin/sh", "-c", '"$@" &', "sh", *command], start_new_session=True)

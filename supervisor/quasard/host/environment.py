@@ -1,4 +1,4 @@
-"""The environment that servers start from: the person's, whoever happened to start the daemon."""
+"""The environment that servers inherit: the user's own, whatever started the daemon."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ if sys.platform == "win32":
 else:
     from quasard.host.posix.login import SESSION_VARIABLES, STANDARD_PATH, login_environment
 
-#: Marks every process of a server's tree, so that one which ran off can still be found.
+#: Set in every process of a server's tree, so that one that left the session is still found.
 TREE_VARIABLE = "QUASAR_TREE"
 
 _NOT_FOR_SERVERS = frozenset(
     {TREE_VARIABLE, "QUASAR_CONFIG"}
-    # A shell's notes on itself, which are wrong for any other process.
+    # Variables that describe one shell, and are wrong for any other process.
     | {"_", "SHLVL", "PWD", "OLDPWD"}
     # What a service manager tells the daemon; podman, for one, would act on it.
     | {"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FDS"}
@@ -46,14 +46,16 @@ def user_environment(
             record_workspace(places, inherited)
         return cleaned(inherited)
 
-    # Without a person, our own environment is the service manager's or already neutral.
-    base = cleaned(os.environ) if inherited is None else neutral(inherited)
+    # Under a service or an agent, our own environment is the service manager's, or has already been
+    # through `session_only`.
+    base = cleaned(os.environ) if inherited is None else session_only(inherited)
     if login := login_environment(base):
         env = cleaned(login)
         if record:
             _write(places, "login", env)
     else:
-        # A shell that was too slow this once should not cost the user nvm or Homebrew.
+        # The login shell gave no answer this time. Its last recorded PATH keeps nvm and Homebrew
+        # working.
         env = base | _read(places, "login")
 
     if workspace := _read(places, "workspace"):
@@ -74,7 +76,7 @@ def cleaned(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name not in _NOT_FOR_SERVERS}
 
 
-def neutral(environ: Mapping[str, str]) -> dict[str, str]:
+def session_only(environ: Mapping[str, str]) -> dict[str, str]:
     """What belongs to the user's session, without anything that an agent or a project added."""
     kept = {name: value for name, value in environ.items() if name in SESSION_VARIABLES}
     return kept | {"PATH": STANDARD_PATH}

@@ -1,4 +1,4 @@
-"""How children and connections end, where that is the same on every platform."""
+"""The platform-independent part of starting and stopping children, and of closing connections."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import trio
 from quasard.host import commands
 from quasard.host.channel import Channel
 
-#: How long a server has to leave by itself once its input has ended, and then after a signal.
+#: How long a server has to exit after its stdin is closed, and then after a signal.
 INPUT_SECONDS = 1.0
 SIGNAL_SECONDS = 2.0
 
 
-async def attend(handler: Callable[[Channel], Awaitable[None]], channel: Channel) -> None:
+async def handle_and_close(handler: Callable[[Channel], Awaitable[None]], channel: Channel) -> None:
     try:
         await handler(channel)
     finally:
@@ -24,7 +24,7 @@ async def attend(handler: Callable[[Channel], Awaitable[None]], channel: Channel
 
 
 class Child(abc.ABC):
-    """A server's process, with all that it starts."""
+    """Owns a server's process, its pipes, and every process that it starts."""
 
     #: Its stdin and stdout.
     channel: Channel
@@ -35,7 +35,7 @@ class Child(abc.ABC):
         self.executable = executable
         self._process = process
         #: What to release once it has stopped.
-        self.afterwards = contextlib.ExitStack()
+        self.cleanup = contextlib.ExitStack()
         self._stopping = trio.Lock()
         self._stopped = False
 
@@ -44,7 +44,7 @@ class Child(abc.ABC):
         return await self._process.wait()
 
     async def stop(self) -> bytes:
-        """End the whole tree, and return the end of its input that provably nobody read.
+        """End the whole tree, and return the trailing input that certainly was never read.
 
         It cannot be cancelled. Stdout and stderr stay open, for the caller to drain and close.
         """
@@ -53,7 +53,7 @@ class Child(abc.ABC):
             async with self._stopping:
                 if not self._stopped:
                     self._stopped = True
-                    with self.afterwards:
+                    with self.cleanup:
                         unread = await self._stop()
         return unread
 
@@ -66,6 +66,8 @@ class Child(abc.ABC):
 
 
 class Spawner(abc.ABC):
+    """Starts children, and owns the limit on how many are being spawned at once."""
+
     def __init__(self) -> None:
         # Each spawn takes a thread, and a thread for each of 200 servers would only cost memory.
         self._spawning = trio.Semaphore(2)

@@ -10,8 +10,10 @@ import time
 
 
 class Notifier:
+    """Owns the socket for systemd's sd_notify messages."""
+
     def __init__(self) -> None:
-        """Takes systemd's variables out of the environment, so that no child speaks for us."""
+        """Removes systemd's variables from the environment, so that no child can notify as us."""
         address = os.environ.pop("NOTIFY_SOCKET", "")
         interval = os.environ.pop("WATCHDOG_USEC", "")
         watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())

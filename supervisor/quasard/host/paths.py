@@ -64,7 +64,7 @@ def _canonical(config: str) -> str:
 
 
 class Places:
-    """The sockets, lock, logs and records of the daemon that serves `config`."""
+    """The paths of the sockets, lock, logs and records of the daemon that serves `config`."""
 
     def __init__(self, config: str) -> None:
         self.config = _canonical(config)
@@ -114,9 +114,9 @@ def make_private(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
     if sys.platform != "win32":  # There, the profile's access list is inherited.
         link, target = os.lstat(folder), os.stat(folder)
-        if strangers := {link.st_uid, target.st_uid} - {os.geteuid()}:
+        if others := {link.st_uid, target.st_uid} - {os.geteuid()}:
             raise PermissionError(
-                f"{folder} belongs to another user (uid {strangers.pop()}); remove it and try again"
+                f"{folder} belongs to another user (uid {others.pop()}); remove it and try again"
             )
         if stat.S_IMODE(target.st_mode) != 0o700:
             os.chmod(folder, 0o700)
@@ -183,7 +183,7 @@ def launcher(script: str) -> list[str]:
     ]
     called_from, called_as = os.path.split(os.path.abspath(sys.argv[0]))
     if called_as.removesuffix(".exe") in _MODULES:
-        # Installers put a lasting link on PATH, to a folder that they may replace.
+        # Installers put a stable symlink on PATH, to a folder that an upgrade may replace.
         folders.insert(0, called_from)
     for folder in folders:
         path = os.path.join(folder, script + (".exe" if sys.platform == "win32" else ""))

@@ -25,10 +25,12 @@ __all__ = ["Child", "Spawner", "running", "serve", "signals", "socket_channel"]
 def signals() -> Iterator[AsyncIterator[str]]:
     """Catches the signals that concern a daemon, and gives each as "reload" or "stop"."""
     with trio.open_signal_receiver(*SIGNALS) as numbers:
-        yield _Meanings(numbers)
+        yield _SignalActions(numbers)
 
 
-class _Meanings(AsyncIterator[str]):
+class _SignalActions(AsyncIterator[str]):
+    """An iterator that maps each received signal to "reload" or "stop"."""
+
     def __init__(self, numbers: AsyncIterator[int]) -> None:
         self._numbers = numbers
 

@@ -7,7 +7,7 @@ import sys
 
 
 class Refused(OSError):
-    """The text says why the file is not read, and how to mend that. It holds no path."""
+    """A file that is unsafe or unfit to read. The text gives the reason and the fix, not a path."""
 
 
 def read(path: str, limit: int, *, folders: bool = False) -> bytes:

@@ -17,7 +17,7 @@ class ServiceError(Exception):
 
 
 class Service(abc.ABC):
-    """The service for one file, whether or not it is installed."""
+    """Owns the service definition for one config file, whether or not it is installed."""
 
     name: str
     #: The file that defines the service. It is installed for as long as this exists.

@@ -18,6 +18,8 @@ _EXIT_SECONDS = 20
 
 
 class LaunchdAgent(Service):
+    """Owns the plist and the launchd job for one config file."""
+
     def __init__(self, places: Places) -> None:
         super().__init__(places)
         self.name = f"local.quasar.{places.key}"
@@ -38,7 +40,7 @@ class LaunchdAgent(Service):
             "Label": self.name,
             "ProgramArguments": self._command("quasard", "--login-env", "--background"),
             "RunAtLoad": True,
-            # Plain `true` would undo a clean stop as well.
+            # With plain `true`, launchd would restart the daemon after a clean stop too.
             "KeepAlive": {"SuccessfulExit": False},
             # Time to finish open calls and stop the servers, before KILL.
             "ExitTimeOut": _EXIT_SECONDS,
@@ -81,7 +83,8 @@ class LaunchdAgent(Service):
             time.sleep(0.05)
 
     def failure(self) -> str | None:
-        # Apple promises nothing about this output; if it changes, the caller's deadline remains.
+        # Apple does not keep this output stable. If it changes, the caller's deadline still ends
+        # the wait.
         described = self._describe()
         if described is None:
             return f"{self.name} is no longer loaded"

@@ -16,6 +16,8 @@ _BAD_FILE = "78"
 
 
 class SystemdUnit(Service):
+    """Owns the user unit for one config file."""
+
     def __init__(self, places: Places) -> None:
         super().__init__(places)
         self.name = "quasar.service" if places.is_users else f"quasar-{places.key}.service"
@@ -23,7 +25,8 @@ class SystemdUnit(Service):
         self.path = os.path.join(home(), ".config", "systemd", "user", self.name)
 
     def text(self) -> str:
-        from importlib import resources  # Slow to import, and every start comes by this module.
+        # Slow to import, and every daemon start imports this module.
+        from importlib import resources
 
         template = resources.files("quasar_units").joinpath("quasar.service").read_text("utf-8")
         return string.Template(template).substitute(
@@ -50,7 +53,8 @@ class SystemdUnit(Service):
             raise
 
     def uninstall(self) -> None:
-        # The file goes even where no manager runs, since it keeps `up` from starting a daemon.
+        # Remove the file even if no manager runs: while it exists, `up` starts the daemon only
+        # through the service.
         with contextlib.suppress(ServiceError):
             _systemctl("disable", "--now", self.name)
         self._forget_failures()

@@ -21,8 +21,8 @@ import trio
 
 assert sys.platform != "win32"
 
-# Small reads bound the number of messages, and so the time, that one peer takes per turn.
-# Large ones are for the middle of a long line, where there is nothing to do but copy.
+# Small reads bound the number of messages, and so the time, that one peer takes in a wake-up. Large
+# reads are for the middle of a long line, where there is nothing to do but copy.
 _SHORT_READ = 16 * 1024
 _LONG_READ = 120 * 1024  # From 128 KiB, malloc maps fresh pages for each read.
 _USUAL_PIPE, _WIDE_PIPE = 64 * 1024, 1024 * 1024
@@ -32,10 +32,12 @@ _poller: trio.lowlevel.RunVar[_Poller] = trio.lowlevel.RunVar("poller")
 
 
 class _Poller:
+    """Owns the selector for all channels, and the list of those to flush after each wake-up."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
         self.nursery = nursery
         self.selector = selectors.DefaultSelector()
-        self.unsent: list[FdChannel] | None = None  # A list only during a turn.
+        self.unsent: list[FdChannel] | None = None  # None between wake-ups.
 
     async def run(self) -> None:
         descriptor = self.selector.fileno()  # type: ignore[attr-defined,unused-ignore]
@@ -64,6 +66,8 @@ async def run_poller(task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNOR
 
 
 class FdChannel:
+    """A `Channel` that owns a read and a write descriptor, and the queue of unsent bytes."""
+
     def __init__(self, read_fd: int, write_fd: int) -> None:
         self.backlog = 0
         self._poller = _poller.get()
@@ -116,7 +120,7 @@ class FdChannel:
             self._end()
 
     def _resize_pipe(self) -> None:
-        """A wide pipe takes a long line in fewer turns, but all of a user's pipes share a quota."""
+        """Enlarge the pipe only during a long line, since all of a user's pipes share a quota."""
         if sys.platform == "linux" and self._read_fd != self._write_fd:
             size = _WIDE_PIPE if self._read_size == _LONG_READ else _USUAL_PIPE
             with contextlib.suppress(OSError):
@@ -216,7 +220,8 @@ class FdChannel:
             wanted[self._read_fd] = selectors.EVENT_READ
         if self._blocked:
             wanted[self._write_fd] = wanted.get(self._write_fd, 0) | selectors.EVENT_WRITE
-        if selector.get_map() is not None:  # Closed first when the whole run is cancelled.
+        # When the whole run is cancelled, the selector is closed before the channels.
+        if selector.get_map() is not None:
             for descriptor in self._watched.keys() - wanted.keys():
                 selector.unregister(descriptor)
             for descriptor, events in wanted.items():

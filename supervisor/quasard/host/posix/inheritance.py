@@ -14,7 +14,10 @@ _WANTED = 65536 if sys.platform == "linux" else 10240
 
 
 class DescriptorLimit:
-    """Raises the limit for the daemon. Servers get the old one, since `select` fails above it."""
+    """Owns the daemon's raised limit on descriptors, and the original one.
+
+    Servers get the original limit, since `select` fails on descriptors above it.
+    """
 
     def __init__(self) -> None:
         self._original = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -25,7 +28,8 @@ class DescriptorLimit:
         self._raised = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def restore_for(self, pid: int) -> None:
-        # Doing it between fork and exec would take the slow fork instead of vfork.
+        # Set after the spawn: setting it between fork and exec would need the slow fork instead of
+        # vfork.
         if sys.platform == "linux" and self._raised != self._original:
             with contextlib.suppress(OSError):
                 if resource.prlimit(pid, resource.RLIMIT_NOFILE) == self._raised:
@@ -33,7 +37,7 @@ class DescriptorLimit:
 
 
 def normalize_signals() -> None:
-    """Undo what `nohup` or `&` did: an ignored signal stays so in children, unlike a caught one."""
+    """Catch the signals that `nohup` or `&` set to ignored, as children would inherit that."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # `subprocess` restores the first two. Catching the third would make a write to a terminal spin.
     for number in set(signal.Signals) - {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTTOU}:

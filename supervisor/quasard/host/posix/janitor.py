@@ -1,8 +1,9 @@
 """Ends the servers of a daemon that was killed.
 
 The janitor is a shell that waits on a pipe which only the daemon holds open. When the pipe closes,
-the shell turns into this module and sweeps. Should the janitor be killed too,
-the next daemon sweeps before it starts anything. Both go by the ledger and by the trees' marks.
+the shell execs this module, which sweeps: it kills what the daemon left running. If the janitor is
+killed too, the next daemon sweeps before it starts anything. Both find the processes through the
+`TreeRegistry` and through the tree ids in their environments.
 """
 
 from __future__ import annotations
@@ -20,19 +21,20 @@ assert sys.platform != "win32"
 
 from quasard.host.environment import cleaned
 from quasard.host.posix import processes
-from quasard.host.posix.trees import Census, Tree, is_alive
+from quasard.host.posix.trees import ProcessScanner, Tree, is_alive
 
 _FORMAT = 1
 _INPUT_SECONDS = 0.25
 _TERM_SECONDS = 0.5
 # The names come by the environment, so that `pkill -9 -f quasard` does not match the janitor.
-_SCRIPT = 'trap "" HUP INT TERM; read -r line; exec "$PYTHON" -P -m "$MODULE" "$LEDGER"'
+_SCRIPT = 'trap "" HUP INT TERM; read -r line; exec "$PYTHON" -P -m "$MODULE" "$REGISTRY"'
 
 
-class Ledger:
-    """One daemon's live trees: a folder named for its run, with an empty file PID-START for each.
+class TreeRegistry:
+    """Owns a folder that lists one daemon's process trees, as an empty file PID-START for each.
 
-    It is only an aid to the marks, so a full disk or a deleted folder is no error.
+    The folder is named for the daemon's run. Trees are also found by their ids, so a full disk or a
+    deleted folder is no error.
     """
 
     def __init__(self, folder: str) -> None:
@@ -40,11 +42,11 @@ class Ledger:
         self.run = os.path.basename(folder)
 
     @classmethod
-    def create(cls, parent: str) -> Ledger:
-        ledger = cls(os.path.join(parent, _this_boot() + os.urandom(8).hex()))
+    def create(cls, parent: str) -> TreeRegistry:
+        registry = cls(os.path.join(parent, _this_boot() + os.urandom(8).hex()))
         with contextlib.suppress(OSError):
-            os.makedirs(ledger.folder, 0o700)
-        return ledger
+            os.makedirs(registry.folder, 0o700)
+        return registry
 
     def add(self, pid: int, started: int) -> None:
         with contextlib.suppress(OSError):
@@ -78,33 +80,34 @@ def _listing(folder: str) -> list[str]:
         return []
 
 
-async def sweep(ledger: Ledger, *, at_once: bool) -> None:
-    """End what the ledger's daemon left. `at_once` says that the daemon has only just died."""
-    if ledger.run.startswith(_this_boot()):
-        # Later on, a dead server's number may have been reused for a stranger's session.
-        roots = [root for root in ledger.roots() if at_once or is_alive(*root)]
-        tree = Tree(Census(), ledger.run, roots)
-        await tree.survey()
-        with trio.move_on_after(_INPUT_SECONDS if at_once else 0):
-            await tree.wait()  # Their input has closed, which is enough for most.
+async def sweep(registry: TreeRegistry, *, just_died: bool) -> None:
+    """Kill what the registry's daemon left running. `just_died`: its pids are not yet reused."""
+    if registry.run.startswith(_this_boot()):
+        # Some time after the daemon died, a dead server's pid may be the id of an unrelated
+        # session.
+        roots = [root for root in registry.roots() if just_died or is_alive(*root)]
+        tree = Tree(ProcessScanner(), registry.run, roots)
+        await tree.refresh()
+        with trio.move_on_after(_INPUT_SECONDS if just_died else 0):
+            await tree.wait()  # Their stdin has closed, which makes most servers exit.
         await tree.end(_TERM_SECONDS)
-    ledger.discard()
+    registry.discard()
 
 
 async def sweep_predecessors(parent: str) -> None:
     for run in _listing(parent):
-        await sweep(Ledger(os.path.join(parent, run)), at_once=False)
+        await sweep(TreeRegistry(os.path.join(parent, run)), just_died=False)
 
 
-async def keep(ledger: Ledger, task_status: trio.TaskStatus[None]) -> None:
-    """Keep a janitor on duty until cancelled, by when the ledger's trees should have ended."""
+async def supervise(registry: TreeRegistry, task_status: trio.TaskStatus[None]) -> None:
+    """Keep a janitor running until cancelled. Stop the registry's trees before cancelling."""
     env = cleaned(os.environ) | {
         "PYTHON": sys.executable,
         "MODULE": __name__,
-        "LEDGER": ledger.folder,
+        "REGISTRY": registry.folder,
     }
 
-    async def hire() -> trio.Process:
+    async def spawn_janitor() -> trio.Process:
         return await trio.lowlevel.open_process(
             ["/bin/sh", "-c", _SCRIPT, "janitor"],
             stdin=subprocess.PIPE,
@@ -115,21 +118,21 @@ async def keep(ledger: Ledger, task_status: trio.TaskStatus[None]) -> None:
             start_new_session=True,
         )
 
-    janitor = await hire()
+    janitor = await spawn_janitor()
     try:
         task_status.started()
         while True:
             await janitor.wait()
-            await _dismiss(janitor)
+            await _kill(janitor)
             await trio.sleep(0.1)
             with contextlib.suppress(OSError):
-                janitor = await hire()
+                janitor = await spawn_janitor()
     finally:
         with trio.CancelScope(shield=True):
-            await _dismiss(janitor)
+            await _kill(janitor)
 
 
-async def _dismiss(janitor: trio.Process) -> None:
+async def _kill(janitor: trio.Process) -> None:
     assert janitor.stdin is not None
     janitor.kill()  # Before its pipe closes, or it would sweep.
     await janitor.wait()
@@ -137,4 +140,4 @@ async def _dismiss(janitor: trio.Process) -> None:
 
 
 if __name__ == "__main__":
-    trio.run(lambda: sweep(Ledger(sys.argv[1]), at_once=True))
+    trio.run(lambda: sweep(TreeRegistry(sys.argv[1]), just_died=True))

@@ -1,4 +1,4 @@
-"""What surrounds the daemon's life on POSIX."""
+"""Sets up and tears down what the daemon needs on POSIX: the poller, the janitor and limits."""
 
 from __future__ import annotations
 
@@ -28,26 +28,26 @@ async def running(places: Places) -> AsyncIterator[Spawner]:
     """Enter it with the lock held: whatever an earlier daemon for `places` started is ended."""
     normalize_signals()
     limit = DescriptorLimit()
-    ledgers = os.path.join(places.state, "trees")
-    await janitor.sweep_predecessors(ledgers)
-    ledger = janitor.Ledger.create(ledgers)
-    leaving = trio.CancelScope(shield=True)
+    registries = os.path.join(places.state, "trees")
+    await janitor.sweep_predecessors(registries)
+    registry = janitor.TreeRegistry.create(registries)
+    helpers_scope = trio.CancelScope(shield=True)
 
-    async def attend(task_status: trio.TaskStatus[None]) -> None:
-        # Shielded, because servers that are being stopped still need both.
-        with leaving:
-            async with trio.open_nursery() as attendants:
-                await attendants.start(run_poller)
-                await attendants.start(janitor.keep, ledger)
+    async def run_helpers(task_status: trio.TaskStatus[None]) -> None:
+        # Shielded, because servers that are being stopped still need the poller and the janitor.
+        with helpers_scope:
+            async with trio.open_nursery() as helpers:
+                await helpers.start(run_poller)
+                await helpers.start(janitor.supervise, registry)
                 task_status.started()
 
     async with trio.open_nursery() as nursery:
         try:
-            await nursery.start(attend)
-            yield SessionSpawner(ledger, limit)
+            await nursery.start(run_helpers)
+            yield SessionSpawner(registry, limit)
         finally:
             with trio.CancelScope(shield=True):
                 try:
-                    await janitor.sweep(ledger, at_once=True)
+                    await janitor.sweep(registry, just_died=True)
                 finally:
-                    leaving.cancel()
+                    helpers_scope.cancel()

@@ -15,14 +15,14 @@ import trio
 assert sys.platform != "win32"
 
 from quasard.host.channel import Channel
-from quasard.host.lifetimes import attend
+from quasard.host.lifetimes import handle_and_close
 from quasard.host.paths import make_private
 from quasard.host.posix.channel import FdChannel
-from quasard.host.posix.sockets import peer_uid, widen
+from quasard.host.posix.sockets import enlarge_send_buffer, peer_uid
 
 _CHECK_SECONDS = 1.0
 _BACKLOG = 4096
-_SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS})
+_OUT_OF_RESOURCES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS})
 
 
 def socket_channel(sock: socket.socket) -> Channel:
@@ -46,7 +46,7 @@ async def serve(
                 with trio.move_on_after(_CHECK_SECONDS):
                     while True:
                         channel = socket_channel(await listener.accept())
-                        connections.start_soon(attend, handler, channel)
+                        connections.start_soon(handle_and_close, handler, channel)
                 # Cleaners of /tmp, and people, delete sockets that are in use.
                 if not listener.reachable():
                     with contextlib.suppress(OSError):
@@ -57,6 +57,8 @@ async def serve(
 
 
 class _Listener:
+    """Owns a listening socket and its file."""
+
     def __init__(self, address: str) -> None:
         self._address = address
         make_private(os.path.dirname(address))
@@ -80,13 +82,14 @@ class _Listener:
             except (BlockingIOError, ConnectionAbortedError):
                 await trio.lowlevel.wait_readable(self._socket)
             except OSError as error:
-                if error.errno not in _SHORTAGES:
+                if error.errno not in _OUT_OF_RESOURCES:
                     raise
                 await trio.sleep(0.1)  # The client waits in the backlog until there is room.
             else:
-                with contextlib.suppress(OSError):  # macOS forgets a peer that has left.
+                # On macOS, `peer_uid` fails once the peer has left.
+                with contextlib.suppress(OSError):
                     if peer_uid(connection) == os.geteuid():
-                        widen(connection)
+                        enlarge_send_buffer(connection)
                         return connection
                 connection.close()
 

@@ -26,7 +26,8 @@ TRIES = ((["-l", "-i"], 5.0), (["-l"], 3.0))
 
 # Start-up files can test for this variable to skip slow or interactive work.
 _REPORT_VARIABLE = "QUASAR_READING_ENVIRONMENT"
-# The same words in sh, fish, csh and nushell. A file keeps the answer apart from any banner.
+# This command means the same in sh, fish, csh and nushell. It writes to a file, since start-up
+# files may print a banner to stdout.
 _REPORT = f"""/bin/sh -c 'exec /usr/bin/env -0 >"${_REPORT_VARIABLE}"'"""
 
 

@@ -12,6 +12,8 @@ assert sys.platform != "win32"
 
 
 class Process(NamedTuple):
+    """One live process, as read from the system."""
+
     pid: int
     #: In the system's own unit. Together with the pid, it tells a process from all others.
     started: int
@@ -38,7 +40,7 @@ if sys.platform == "linux":
         """Differs between two boots whose start times could be confused."""
         return _read("/proc/sys/kernel/random/boot_id", 8).decode()
 
-    def look(pid: int) -> Process | None:
+    def read_process(pid: int) -> Process | None:
         """The process, unless it has ended."""
         # The name before the last bracket may itself hold brackets and spaces.
         fields = _read(f"/proc/{pid}/stat", 1024).rpartition(b")")[2].split(None, 22)
@@ -61,7 +63,7 @@ else:
     def boot() -> str:
         return "any"  # Start times count from the epoch here.
 
-    def look(pid: int) -> Process | None:
+    def read_process(pid: int) -> Process | None:
         try:
             process = psutil.Process(pid)
             with process.oneshot():
@@ -82,39 +84,41 @@ else:
 
 
 class Table:
-    """Which processes there are, and how they are related. Any number of trees can share one.
+    """Owns a listing of all processes and their relations, which any number of trees can share.
 
-    Asking for a process's session is a hundred times cheaper than looking at it, so this looks at
-    one process of each session, and at the others only when a family leads there.
+    `getsid` is a hundred times cheaper than `read_process`. So this reads one process of each
+    session, and the others only when `family` reaches their session.
     """
 
     def __init__(self, accounted_for: Container[int] = ()) -> None:
         """Sessions that are `accounted_for` are known to belong to no other family."""
-        self._unseen: defaultdict[int, list[int]] = defaultdict(list)
+        self._unloaded: defaultdict[int, list[int]] = defaultdict(list)
         self._session_of: dict[int, int] = {}
-        self._seen: dict[int, Process] = {}
+        self._loaded: dict[int, Process] = {}
         self._below: defaultdict[int, set[int]] = defaultdict(set)
         for pid in _pids():
             try:
                 if session := os.getsid(pid):  # The kernel's threads have none.
                     self._session_of[pid] = session
-                    self._unseen[session].append(pid)
+                    self._unloaded[session].append(pid)
             except OSError:
                 continue
 
-        #: Session leaders and, where the leader has gone, those whose parent is elsewhere.
-        #: Whatever has left a tree's session is one of these, or descends from one.
-        self.heads: list[Process] = []
-        for session in [each for each in self._unseen if each not in accounted_for]:
-            if leader := self._see(session, session):
-                self.heads.append(leader)
+        #: Session leaders and, in a session whose leader has exited, the members whose parent is
+        #: outside it. Any process that left a tree's session is one of these, or descends from one.
+        self.session_roots: list[Process] = []
+        for session in [each for each in self._unloaded if each not in accounted_for]:
+            if leader := self._load(session, session):
+                self.session_roots.append(leader)
             else:
-                members = self._see_all(session)
-                self.heads += [m for m in members if self._session_of.get(m.parent) != session]
+                members = self._load_session(session)
+                self.session_roots += [
+                    m for m in members if self._session_of.get(m.parent) != session
+                ]
 
     def get(self, pid: int) -> Process | None:
-        self._see_all(self._session_of.get(pid, 0))
-        return self._seen.get(pid)
+        self._load_session(self._session_of.get(pid, 0))
+        return self._loaded.get(pid)
 
     def family(self, pids: Iterable[int]) -> list[Process]:
         """These processes, their descendants, and the members of sessions that any of them led."""
@@ -125,23 +129,24 @@ class Table:
             pid = waiting.pop()
             if process := self.get(pid):
                 members.append(process)
-            self._see_all(pid)
+            self._load_session(pid)
             fresh = self._below[pid] - found
             found |= fresh
             waiting += fresh
         return members
 
-    def _see_all(self, session: int) -> list[Process]:
-        seen = [self._see(pid, session) for pid in self._unseen.get(session, ())]
-        self._unseen.pop(session, None)
+    def _load_session(self, session: int) -> list[Process]:
+        seen = [self._load(pid, session) for pid in self._unloaded.get(session, ())]
+        self._unloaded.pop(session, None)
         return [process for process in seen if process]
 
-    def _see(self, pid: int, session: int) -> Process | None:
-        process = look(pid)
-        # Since the listing it may have founded a session, but it cannot have joined one.
+    def _load(self, pid: int, session: int) -> Process | None:
+        process = read_process(pid)
+        # Since the listing, the process may have created a session, but cannot have joined one. Any
+        # other session means that the pid was reused.
         if process is None or process.session not in (session, pid):
             return None
-        self._seen[pid] = process
+        self._loaded[pid] = process
         self._below[process.parent].add(pid)
         self._below[session].add(pid)
         return process

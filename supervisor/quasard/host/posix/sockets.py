@@ -19,18 +19,18 @@ def peer_uid(sock: _socket.socket) -> int:
     return int.from_bytes(credentials[4:8], sys.byteorder)
 
 
-def widen(sock: _socket.socket) -> None:
-    """Let a long line cross in fewer turns. It is a limit, which takes no memory until used."""
+def enlarge_send_buffer(sock: _socket.socket) -> None:
+    """Lets a long line pass in fewer writes. The buffer takes no memory until it is used."""
     sock.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 1024 * 1024)
 
 
 class Connection:
-    """One thread may read while another writes."""
+    """Owns a blocking Unix socket to the daemon. One thread may read while another writes."""
 
     def __init__(self, address: str) -> None:
         self._socket = _socket.socket(_socket.AF_UNIX)
         try:
-            widen(self._socket)
+            enlarge_send_buffer(self._socket)
             self._socket.connect(address)
             if (uid := peer_uid(self._socket)) != os.geteuid():
                 raise PermissionError(f"{address} is served by another user (uid {uid})")

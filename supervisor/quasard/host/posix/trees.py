@@ -1,8 +1,8 @@
 """Finds and ends everything that a server started.
 
-A server leads a session of its own, and its environment holds a mark. A process belongs to its
-tree if it is in that session, carries that mark, or descends from one that belongs. Only one that
-leaves the session, clears its environment and loses its parent gets away.
+A server leads a session of its own, and its environment holds a tree id. A process belongs to the
+tree if it is in that session, has that id, or descends from a process that belongs. Only a process
+that leaves the session, clears its environment and loses its parent is missed.
 """
 
 from __future__ import annotations
@@ -27,31 +27,34 @@ _KILL_SECONDS = 2.0
 
 
 class Snapshot:
+    """The process table at one moment, with session roots indexed by their tree ids."""
+
     def __init__(self, servers: frozenset[int]) -> None:
         self.table = processes.Table(accounted_for=servers)
-        #: A mark is RUN.NUMBER, for one tree of one daemon. RUN alone stands for all its trees.
-        self.marked: defaultdict[str, list[int]] = defaultdict(list)
-        for process in self.table.heads:
-            if mark := processes.variable(process.pid, TREE_VARIABLE):
-                self.marked[mark].append(process.pid)
-                self.marked[mark.partition(".")[0]].append(process.pid)
+        #: A tree id is RUN.NUMBER, for one tree of one daemon. RUN alone selects all that daemon's
+        #: trees.
+        self.by_tree_id: defaultdict[str, list[int]] = defaultdict(list)
+        for process in self.table.session_roots:
+            if tree_id := processes.variable(process.pid, TREE_VARIABLE):
+                self.by_tree_id[tree_id].append(process.pid)
+                self.by_tree_id[tree_id.partition(".")[0]].append(process.pid)
 
 
-class Census:
-    """Shares each snapshot among all who wait for one, so that many trees can stop at once."""
+class ProcessScanner:
+    """Owns the latest `Snapshot`, and shares it so that many trees can stop on one scan."""
 
     def __init__(self) -> None:
         #: The sessions of running servers, in which no other tree needs to look.
         self.servers: set[int] = set()
-        self._turn = trio.Lock()
+        self._lock = trio.Lock()
         self._thread = trio.CapacityLimiter(1)
         self._begun = 0
         self._latest: tuple[int, Snapshot] | None = None
 
-    async def take(self) -> Snapshot:
+    async def snapshot_now(self) -> Snapshot:
         """A snapshot that was begun after this call."""
         stale = self._begun
-        async with self._turn:
+        async with self._lock:
             if self._latest is None or self._latest[0] <= stale:
                 self._begun += 1
                 servers = frozenset(self.servers)
@@ -59,23 +62,27 @@ class Census:
                 snapshot = await trio.to_thread.run_sync(Snapshot, servers, limiter=self._thread)
                 self._latest = self._begun, snapshot
             snapshot = self._latest[1]
-            if not self._turn.statistics().tasks_waiting:
+            if not self._lock.statistics().tasks_waiting:
                 self._latest = None
             return snapshot
 
 
 class Tree:
-    def __init__(self, census: Census, mark: str, roots: Iterable[tuple[int, int]]) -> None:
+    """Owns the known members of one process tree, each as a pid and a start time."""
+
+    def __init__(
+        self, scanner: ProcessScanner, tree_id: str, roots: Iterable[tuple[int, int]]
+    ) -> None:
         """`roots` are pids with their start times, and must have been in use a moment ago."""
-        self._census = census
-        self._mark = mark
+        self._scanner = scanner
+        self._tree_id = tree_id
         self._known = dict(roots)
         self._living = dict(self._known)
 
-    async def survey(self) -> None:
+    async def refresh(self) -> None:
         """Find the members. They stay known when their parents die."""
         try:
-            self._find_members(await self._census.take())
+            self._find_members(await self._scanner.snapshot_now())
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
                 raise
@@ -83,14 +90,14 @@ class Tree:
 
     def _find_members(self, snapshot: Snapshot) -> None:
         table = snapshot.table
-        # A number is not given out again while a session bears it; so if a stranger has a
-        # member's number, any session of that number is the stranger's too.
+        # The kernel does not reuse a pid while a session has it as its id. So if an unrelated
+        # process now has a member's pid, the session with that id is unrelated too.
         self._known = {
             pid: started
             for pid, started in self._known.items()
             if (holder := table.get(pid)) is None or holder.started == started
         }
-        members = table.family([*self._known, *snapshot.marked.get(self._mark, ())])
+        members = table.family([*self._known, *snapshot.by_tree_id.get(self._tree_id, ())])
         self._living = {process.pid: process.started for process in members}
         self._known |= self._living
 
@@ -100,18 +107,18 @@ class Tree:
             with trio.move_on_after(grace):
                 self._signal(signal.SIGTERM, signal.SIGCONT)  # A stopped process sees no TERM.
                 await self.wait()
-            await self.survey()
+            await self.refresh()
         with trio.move_on_after(_KILL_SECONDS):
             while self._living:
                 self._signal(signal.SIGKILL)
                 await self.wait()
-                await self.survey()
+                await self.refresh()
 
     async def wait(self) -> None:
-        """Wait for the members last found to end. They are not our children, so we must ask."""
+        """Wait for the members last found to exit. They are not our children, so this polls."""
         pause = 0.001
         for pid, started in self._living.items():
-            while _may_live(pid, started):
+            while _may_be_alive(pid, started):
                 await trio.sleep(pause)
                 pause = min(pause * 1.25, 0.05)
 
@@ -124,11 +131,11 @@ class Tree:
 
 
 def is_alive(pid: int, started: int) -> bool:
-    process = processes.look(pid)
+    process = processes.read_process(pid)
     return process is not None and process.started == started
 
 
-def _may_live(pid: int, started: int) -> bool:
+def _may_be_alive(pid: int, started: int) -> bool:
     try:
         return is_alive(pid, started)
     except OSError:

@@ -80,6 +80,8 @@ def _sid_text(sid: c_void_p) -> str:
 
 
 class SecurityAttributes(ctypes.Structure):
+    """Win32's SECURITY_ATTRIBUTES."""
+
     _fields_ = (("length", c_ulong), ("descriptor", c_void_p), ("inherit", ctypes.c_int))
 
 

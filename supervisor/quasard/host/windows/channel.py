@@ -14,7 +14,9 @@ from quasard.host.channel import Channel
 _writers: trio.lowlevel.RunVar[trio.Nursery] = trio.lowlevel.RunVar("writers")
 
 
-class End(Protocol):
+class StreamEnd(Protocol):
+    """The part of a pipe or a socket that `StreamChannel` uses."""
+
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray: ...
 
     async def send_all(self, data: bytes) -> None: ...
@@ -32,11 +34,13 @@ async def open_writers() -> AsyncIterator[None]:
 
 
 class StreamChannel:
-    def __init__(self, reader: End, writer: End) -> None:
+    """A `Channel` that owns a reading and a writing stream, and the queue of unsent bytes."""
+
+    def __init__(self, reader: StreamEnd, writer: StreamEnd) -> None:
         """Owns both ends, which may be the same."""
         self.backlog = 0
         #: Whether a write failed or was cut short, so that nobody knows how much of it arrived.
-        self.torn = False
+        self.partial_write = False
         self._reader = reader
         self._writer = writer
         self._queue: list[bytes] = []
@@ -70,10 +74,10 @@ class StreamChannel:
         try:
             while self._queue:
                 data, self._queue = b"".join(self._queue), []
-                self.torn = True
+                self.partial_write = True
                 await self._writer.send_all(data)
                 if not self._broken:
-                    self.torn = False
+                    self.partial_write = False
                     self.backlog -= len(data)
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             self._drop_output()
@@ -110,11 +114,15 @@ class StreamChannel:
 
 
 class _SocketChannel(StreamChannel):
+    """A `StreamChannel` over a socket, which unlike a pipe can be half closed."""
+
     def hung_up(self) -> bool:
         return self._broken
 
 
 class _SocketEnd:
+    """A `StreamEnd` that owns a connected socket."""
+
     def __init__(self, sock: socket.socket) -> None:
         stream = trio.SocketStream(trio.socket.from_stdlib_socket(sock))
         self.receive_some = stream.receive_some

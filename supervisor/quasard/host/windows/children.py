@@ -21,6 +21,8 @@ from quasard.host.windows.quoting import command_line
 
 
 class JobSpawner(Spawner):
+    """Starts each server suspended, and resumes it inside a new Job Object."""
+
     async def _spawn(
         self, executable: str, args: Sequence[str], env: Mapping[str, str], cwd: str
     ) -> Child:
@@ -51,6 +53,8 @@ class JobSpawner(Spawner):
 
 
 class _JobChild(Child):
+    """Owns a server's Job Object, and a copy of the child's end of its stdin."""
+
     channel: StreamChannel
 
     def __init__(self, executable: str, process: trio.Process, job: Job, stdin: int) -> None:
@@ -58,20 +62,20 @@ class _JobChild(Child):
         super().__init__(executable, process)
         self._job = job
         self._stdin = stdin
-        self.afterwards.callback(job.close)
-        self.afterwards.callback(os.close, stdin)
+        self.cleanup.callback(job.close)
+        self.cleanup.callback(os.close, stdin)
 
     async def _stop(self) -> bytes:
         with trio.move_on_after(0.05):
-            await self.channel.flush()  # What a write in progress leaves in the pipe is unknown.
+            await self.channel.flush()  # After an interrupted write, the pipe's content is unknown.
         backlog = self.channel.close_output()
-        # There is no TERM here, so the end of input is given its time as well.
+        # Windows has no SIGTERM, so the wait after closing stdin includes the signal's time.
         await self._exit_within(INPUT_SECONDS + SIGNAL_SECONDS)
         self._job.kill()
         with trio.move_on_after(SIGNAL_SECONDS):
             await self._process.wait()
             while not self._job.is_empty():  # noqa: ASYNC110 - A job signals nothing when it empties.
                 await trio.sleep(0.002)
-            if not self.channel.torn:
-                return pipes.take_back(self._stdin) + backlog
+            if not self.channel.partial_write:
+                return pipes.read_unconsumed(self._stdin) + backlog
         return backlog

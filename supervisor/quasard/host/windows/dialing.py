@@ -19,7 +19,7 @@ _IDENTIFICATION_ONLY = 0x00100000 | 0x00010000
 
 
 class Connection:
-    """One thread may read while another writes, which takes overlapped calls."""
+    """Owns a blocking pipe to the daemon. Overlapped I/O lets two threads read and write."""
 
     def __init__(self, address: str) -> None:
         self._handle = _open(address)

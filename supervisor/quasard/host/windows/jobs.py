@@ -16,6 +16,8 @@ _KILL_ON_JOB_CLOSE = 0x2000
 
 
 class _ExtendedLimits(ctypes.Structure):
+    """Win32's JOBOBJECT_EXTENDED_LIMIT_INFORMATION."""
+
     _fields_ = (
         ("time_limits", c_int64 * 2),
         ("flags", c_ulong),
@@ -29,6 +31,8 @@ class _ExtendedLimits(ctypes.Structure):
 
 
 class _Accounting(ctypes.Structure):
+    """Win32's JOBOBJECT_BASIC_ACCOUNTING_INFORMATION."""
+
     _fields_ = (
         ("times", c_int64 * 4),
         ("page_faults", c_ulong),
@@ -39,6 +43,8 @@ class _Accounting(ctypes.Structure):
 
 
 class Job:
+    """Owns the handle of a Job Object. Closing it kills the job's processes."""
+
     def __init__(self) -> None:
         self._handle = c_void_p(api.call("kernel32", "CreateJobObjectW", None, None))
         extended_limits, limits = 9, _ExtendedLimits(flags=_KILL_ON_JOB_CLOSE)

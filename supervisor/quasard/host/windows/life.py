@@ -1,4 +1,4 @@
-"""What surrounds the daemon's life on Windows."""
+"""Sets up and tears down what the daemon needs on Windows: its own job, and the writer tasks."""
 
 from __future__ import annotations
 

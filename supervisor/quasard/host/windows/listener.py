@@ -12,7 +12,7 @@ import trio
 assert sys.platform == "win32"
 
 from quasard.host.channel import Channel
-from quasard.host.lifetimes import attend
+from quasard.host.lifetimes import handle_and_close
 from quasard.host.windows.channel import StreamChannel
 from quasard.host.windows.pipes import Pipe
 
@@ -32,14 +32,17 @@ async def serve(
             task_status.started()
             while True:
                 await waiting.accept()
-                # The name lasts only while an instance does, so the next one comes first.
-                connected, waiting = waiting, await _another(address)
-                connections.start_soon(attend, handler, StreamChannel(connected, connected))
+                # A pipe's name exists only while it has an instance, so create the next instance
+                # before this one can be closed.
+                connected, waiting = waiting, await _next_instance(address)
+                connections.start_soon(
+                    handle_and_close, handler, StreamChannel(connected, connected)
+                )
         finally:
             waiting.close()
 
 
-async def _another(address: str) -> Pipe:
+async def _next_instance(address: str) -> Pipe:
     while True:
         try:
             return Pipe(address, first=False)

@@ -20,7 +20,7 @@ _REJECT_REMOTE_CLIENTS = 0x8
 
 
 class Pipe(trio.abc.Stream):
-    """The serving end of one instance of a pipe, which only this user can open."""
+    """Owns the server's end of one instance of a named pipe, which only this user can open."""
 
     def __init__(self, name: str, *, first: bool) -> None:
         """With `first`, raises PermissionError if the name is taken."""
@@ -93,7 +93,7 @@ def pair(ours: contextlib.ExitStack, theirs: contextlib.ExitStack) -> tuple[Pipe
     return pipe, fd
 
 
-def take_back(fd: int) -> bytes:
+def read_unconsumed(fd: int) -> bytes:
     """What waits to be read at a child's end of a pipe."""
     try:
         waiting = _winapi.PeekNamedPipe(msvcrt.get_osfhandle(fd))[0]
