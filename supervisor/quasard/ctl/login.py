@@ -74,30 +74,30 @@ def login(
     import trio
 
     from quasard.upstream.masking import Masker
-    from quasard.upstream.remote.logins import Vault
-    from quasard.upstream.remote.visit import visit
+    from quasard.upstream.remote.browser_login import browser_login
+    from quasard.upstream.remote.logins import LoginStore
 
-    wishes = oauth.Wishes(
+    options = oauth.LoginOptions(
         scopes=tuple(" ".join(scopes).split()),
         client_secret=_secret() if client_secret or client_credentials else None,
         unattended=client_credentials,
         **given,
     )
     places.prepare()
-    vault = Vault(places, target.url)
+    logins = LoginStore(places, target.url)
 
     async def run() -> None:
         granted = await oauth.log_in(
             target.url,
-            wishes,
-            challenge=vault.challenge(),
-            previous=vault.read(),
+            options,
+            challenge=logins.challenge(),
+            previous=logins.read(),
             environ=environ,
-            visit=partial(visit, say=_say_and_flush, browser=not no_browser),
+            browser_login=partial(browser_login, say=_say_and_flush, browser=not no_browser),
         )
-        async with vault.locked():
-            vault.write(granted)
-        vault.forget_challenge()
+        async with logins.locked():
+            logins.write(granted)
+        logins.forget_challenge()
 
     try:
         trio.run(run)
@@ -105,7 +105,7 @@ def login(
         raise group.exceptions[0] from None  # Ctrl-C, which the wait's nursery has wrapped.
     except oauth.LoginError as error:
         masker = Masker()
-        masker.add({*target.secrets, *filter(None, [wishes.client_secret])})
+        masker.add({*target.secrets, *filter(None, [options.client_secret])})
         raise Failure(masker.text(f"could not log in to {name}: {error}.")) from None
     say(f"Logged in to {name}.")
     if failed := _reconnect(places, name):
@@ -121,21 +121,21 @@ def logout(places: Places, name: str) -> None:
     import trio
 
     from quasard.upstream.remote import refresh
-    from quasard.upstream.remote.logins import Vault
-    from quasard.upstream.remote.trouble import Trouble
+    from quasard.upstream.remote.errors import RemoteError
+    from quasard.upstream.remote.logins import LoginStore
 
     places.prepare()
-    vault = Vault(places, target.url)
+    logins = LoginStore(places, target.url)
 
     async def run() -> bool:
-        async with vault.locked():
-            stored, existed = vault.read(), vault.stamp() is not None
-            vault.remove()
+        async with logins.locked():
+            stored, existed = logins.read(), logins.stamp() is not None
+            logins.remove()
         try:
             if stored is not None:
                 await refresh.revoke(stored, environ)
-        except Trouble as trouble:
-            complain(f"the tokens were not revoked: the authorization server {trouble}", "warning")
+        except RemoteError as failure:
+            complain(f"the tokens were not revoked: the authorization server {failure}", "warning")
         return existed
 
     if trio.run(run):

@@ -5,7 +5,7 @@ import tracemalloc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quasard.upstream.remote.events import Event, Events
+from quasard.upstream.remote.events import Event, EventParser
 from quasard.wire.framing import Oversize
 from quasard.wire.lines import identify
 
@@ -14,7 +14,7 @@ EVENTS = st.lists(st.tuples(WORDS, st.lists(WORDS, min_size=1, max_size=3), WORD
 
 
 def read(stream, size, limit=1000):
-    events = Events(limit)
+    events = EventParser(limit)
     chunks = (stream[at : at + size] for at in range(0, len(stream), size))
     return [event for chunk in chunks for event in events.feed(chunk)]
 
@@ -35,7 +35,7 @@ def test_any_bytes_give_only_events_within_the_limit(parts):
 
 
 def test_only_a_whole_event_moves_the_point_to_resume_from():
-    events = Events(100)
+    events = EventParser(100)
     assert events.feed(b"id: 1\nretry: 250\n\nid: 2\ndata: half") == []
     assert (events.last_id, events.retry_seconds) == (b"1", 0.25)
     events.restart()
@@ -49,7 +49,7 @@ def test_the_limit_is_exact():
 
 def test_an_event_past_the_limit_costs_no_memory_and_keeps_its_id():
     for filler in b"x" * 65536, b"x" * 1000 + b"\ndata: ":
-        events = Events(100_000)
+        events = EventParser(100_000)
         tracemalloc.start()
         events.feed(b'data: {"result":"')
         for _ in range(10_000_000 // len(filler)):

@@ -15,7 +15,7 @@ import httpx2
 import psutil
 import pytest
 
-from quasard.upstream.remote.logins import Vault
+from quasard.upstream.remote.logins import LoginStore
 from quasard.wire import codes
 from tests.support.harness import QUASARCTL, Workspace, mock, until
 from tests.upstream.remote.authority import Authority
@@ -33,8 +33,8 @@ def authority(remote, serving, workspace):
 
 
 @pytest.fixture
-def vault(workspace, remote):
-    return Vault(workspace.places, remote.url)
+def store(workspace, remote):
+    return LoginStore(workspace.places, remote.url)
 
 
 def log_in(workspace, *options, code=0, input=""):
@@ -43,20 +43,20 @@ def log_in(workspace, *options, code=0, input=""):
     return done
 
 
-def edit(vault, **changes):
-    record = json.loads(Path(vault.path).read_text())
+def edit(store, **changes):
+    record = json.loads(Path(store.path).read_text())
     record["login"] |= changes
-    Path(vault.path).write_text(json.dumps(record))
+    Path(store.path).write_text(json.dumps(record))
 
 
 @kinds()
-def test_one_login_wakes_the_server_for_every_agent(workspace, authority, vault):
+def test_one_login_wakes_the_server_for_every_agent(workspace, authority, store):
     workspace.up()
     assert "quasarctl login it" in reason(workspace)
     shown = log_in(workspace)
     assert [workspace.agent("it").call("echo", n=n) for n in range(2)] == [{"n": 0}, {"n": 1}]
-    assert stat.S_IMODE(os.stat(vault.path).st_mode) == 0o600
-    assert stat.S_IMODE(os.stat(os.path.dirname(vault.path)).st_mode) == 0o700
+    assert stat.S_IMODE(os.stat(store.path).st_mode) == 0o600
+    assert stat.S_IMODE(os.stat(os.path.dirname(store.path)).st_mode) == 0o700
     written = [workspace.log(), workspace.log("it"), str(workspace.status()), shown.stdout]
     assert not any(token in text for token in authority.issued for text in written)
 
@@ -84,33 +84,33 @@ def test_calls_at_expiry_share_one_refresh_even_across_daemons(
         workspace.control("shutdown")
 
 
-def test_a_token_is_replaced_before_it_is_refused(workspace, remote, authority, vault):
+def test_a_token_is_replaced_before_it_is_refused(workspace, remote, authority, store):
     log_in(workspace)
     agent = workspace.up().agent("it")
-    edit(vault, issued_at=0, expires_at=1)
+    edit(store, issued_at=0, expires_at=1)
     agent.call("echo")
     [call] = remote.got("tools/call")
     assert call.headers["authorization"] == f"Bearer {authority.issued[2]}"
-    assert vault.read().refresh_token == authority.issued[3]
+    assert store.read().refresh_token == authority.issued[3]
 
 
 @pytest.mark.parametrize(
     "fail", [lambda r: r.drop(), lambda r: r.reply(503), lambda r: r.reply(403, b"<html>")]
 )
-def test_tokens_outlast_an_outage_of_the_authorization_server(workspace, authority, vault, fail):
+def test_tokens_outlast_an_outage_of_the_authorization_server(workspace, authority, store, fail):
     log_in(workspace)
-    agent, before = workspace.up(**QUICK).agent("it"), vault.read()
+    agent, before = workspace.up(**QUICK).agent("it"), store.read()
     authority.hook = fail
     authority.access.clear()
     error = refusal(agent)
     assert (error.code, "could not renew its login" in str(error)) == (codes.UNAVAILABLE, True)
-    assert vault.read() == before
+    assert store.read() == before
     authority.hook = lambda _: None
     until(lambda: workspace.row("it")["state"] == "ready")
     assert agent.call("echo") == {}
 
 
-def test_a_refresh_under_way_is_stored_though_the_daemon_stops(workspace, authority, vault):
+def test_a_refresh_under_way_is_stored_though_the_daemon_stops(workspace, authority, store):
     log_in(workspace)
     agent, go_on = workspace.up().agent("it"), threading.Event()
     authority.hook = lambda _: go_on.wait()
@@ -122,7 +122,7 @@ def test_a_refresh_under_way_is_stored_though_the_daemon_stops(workspace, author
     until(lambda: "stopping" in workspace.log())
     go_on.set()
     workspace.daemon.wait()
-    assert list(authority.refresh) == [vault.read().refresh_token]
+    assert list(authority.refresh) == [store.read().refresh_token]
 
 
 def test_a_revoked_login_parks_the_server(workspace, remote, authority):
@@ -150,54 +150,54 @@ def test_a_call_that_needs_more_fails_alone_until_the_next_login(workspace, remo
     assert set(list(authority.access.values())[-1]) == {"read", "write"}
 
 
-def test_a_token_goes_to_its_own_url_only(workspace, remote, authority, vault, serving):
+def test_a_token_goes_to_its_own_url_only(workspace, remote, authority, store, serving):
     log_in(workspace)
     other = serving(MockRemote())
-    Path(Vault(workspace.places, other.url).path).write_bytes(Path(vault.path).read_bytes())
+    Path(LoginStore(workspace.places, other.url).path).write_bytes(Path(store.path).read_bytes())
     workspace.up({"it": {"url": other.url}, "near": {"url": remote.url + "/other"}})
     near = [seen for seen in remote.seen if seen.path.endswith("/other")]
     assert near
     assert {seen.headers["authorization"] for seen in other.seen + near} == {None}
 
 
-def test_the_first_format_opens_and_others_do_not(workspace, remote, vault):
+def test_the_first_format_opens_and_others_do_not(workspace, remote, store):
     client = {"id": "c", "kind": "dynamic"}
     login = {"client": client, "issuer": "i", "token_endpoint": "t", "revocation_endpoint": None}
     login |= {"resource": None, "scopes": [], "access_token": "a", "refresh_token": None}
     login |= {"issued_at": 1, "expires_at": None}
     workspace.places.prepare()
-    path = Path(vault.path)
+    path = Path(store.path)
     path.parent.mkdir()
     server = hashlib.sha256(remote.url.encode()).hexdigest()
     for number, opens in (1, True), (2, False):
         path.write_text(json.dumps({"format": number, "server": server, "login": login}))
-        assert (vault.read() is not None) == opens
+        assert (store.read() is not None) == opens
     path.write_text("{")
-    assert vault.read() is None
+    assert store.read() is None
 
 
-def test_logout_revokes_and_the_server_asks_again(workspace, authority, vault):
+def test_logout_revokes_and_the_server_asks_again(workspace, authority, store):
     log_in(workspace)
     workspace.up()
     assert workspace.ctl("logout", "it").stdout == "Logged out of it.\n"
-    assert (authority.refresh, os.path.exists(vault.path)) == ({}, False)
+    assert (authority.refresh, os.path.exists(store.path)) == ({}, False)
     assert "needs a login" in reason(workspace)
     assert workspace.ctl("logout", "it").stdout == "There was no login for it.\n"
 
 
-def test_logout_forgets_even_what_it_cannot_revoke(workspace, authority, vault):
+def test_logout_forgets_even_what_it_cannot_revoke(workspace, authority, store):
     log_in(workspace)
     authority.stop()
     done = workspace.ctl("logout", "it")
-    assert (done.returncode, vault.read()) == (0, None)
+    assert (done.returncode, store.read()) == (0, None)
     assert "were not revoked" in done.stderr
 
 
-def test_a_refusal_in_the_browser_keeps_the_old_login(workspace, authority, vault):
+def test_a_refusal_in_the_browser_keeps_the_old_login(workspace, authority, store):
     log_in(workspace)
-    before, authority.agrees = vault.read(), False
+    before, authority.agrees = store.read(), False
     assert "access_denied" in log_in(workspace, code=1).stderr
-    assert vault.read() == before
+    assert store.read() == before
 
 
 def test_a_client_that_the_person_registered_is_remembered(workspace, authority):
@@ -242,12 +242,12 @@ def waiting(workspace, authority):
         process.kill()
 
 
-def test_without_a_browser_the_answer_is_pasted(waiting, vault):
+def test_without_a_browser_the_answer_is_pasted(waiting, store):
     answer = httpx2.get(waiting.address).headers["location"]
     assert httpx2.get(answer.replace("state=", "state=x")).status_code == 404
     output, _ = waiting.communicate(f" {answer} \n")
     assert (waiting.returncode, "Logged in" in output) == (0, True)
-    assert vault.read() is not None
+    assert store.read() is not None
 
 
 def test_an_interrupted_login_ends_quietly(waiting):

@@ -17,11 +17,13 @@ _NOT_FOUND = _HEAD % b"404 Not Found"
 
 
 def answers(address: str, state: str) -> bool:
-    """Whether `address` is the answer to the request that carried `state`."""
+    """Whether `address` is the redirect for the authorization request that carried `state`."""
     return ("state", state) in parse_qsl(address.partition("?")[2])
 
 
 class _Request:
+    """Owns the target of one HTTP request, as the parser reports it."""
+
     def __init__(self) -> None:
         self.target = b""
         self.whole = False
@@ -34,6 +36,8 @@ class _Request:
 
 
 class Callback:
+    """Owns the loopback listener for one login's redirect URI."""
+
     def __init__(self, uri: str, listener: trio.SocketListener) -> None:
         parts = urlsplit(uri)
         netloc = f"{parts.netloc.rpartition(':')[0]}:{listener.socket.getsockname()[1]}"
@@ -52,9 +56,9 @@ class Callback:
             yield cls(uri, listener)
 
     async def serve(self, state: str, found: trio.MemorySendChannel[str]) -> None:
-        await trio.serve_listeners(functools.partial(self._greet, state, found), [self._listener])
+        await trio.serve_listeners(functools.partial(self._handle, state, found), [self._listener])
 
-    async def _greet(
+    async def _handle(
         self, state: str, found: trio.MemorySendChannel[str], stream: trio.SocketStream
     ) -> None:
         request, size = _Request(), 0

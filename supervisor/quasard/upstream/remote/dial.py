@@ -11,10 +11,10 @@ from quasard.host.paths import Places
 from quasard.upstream.logfile import ServerLog
 from quasard.upstream.ports import Connection, Settings, StartError
 from quasard.upstream.remote.connection import HttpConnection
-from quasard.upstream.remote.logins import Vault
+from quasard.upstream.remote.errors import RemoteError
+from quasard.upstream.remote.http_client import HttpClient
+from quasard.upstream.remote.logins import LoginStore
 from quasard.upstream.remote.origin import Origin
-from quasard.upstream.remote.trouble import Trouble
-from quasard.upstream.remote.web import Web
 from quasard.wire.tap import Tap
 
 
@@ -31,10 +31,10 @@ async def dial(
     """Nothing is sent until the link is used. `environ` names the proxy and the certificates."""
     try:
         origin = await Origin.of(target.url, environ)
-    except Trouble as trouble:
-        raise StartError(str(trouble)) from None
-    web = Web(origin, target, Vault(places, target.url), environ, log)
+    except RemoteError as failure:
+        raise StartError(str(failure)) from None
+    http = HttpClient(origin, target, LoginStore(places, target.url), environ, log)
     connection: Connection = await nursery.start(
-        HttpConnection.run, web, target.transport, settings, log, tap
+        HttpConnection.run, http, target.transport, settings, log, tap
     )
     return connection

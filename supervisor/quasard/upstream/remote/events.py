@@ -15,13 +15,15 @@ _FIELD_BYTES = len(b"data: ")
 
 
 class Event(NamedTuple):
+    """One server-sent event."""
+
     kind: bytes
     data: bytes | Oversize
     id: bytes = b""  # Only if it has one of its own.
 
 
-class Events:
-    """One stream, across the responses that resume it."""
+class EventParser:
+    """Owns the parse state and last event id of one stream, across the responses that resume it."""
 
     def __init__(self, limit: int) -> None:
         self.last_id = b""
@@ -30,7 +32,7 @@ class Events:
         self.restart()
 
     def restart(self) -> None:
-        """A new response begins. An event that the last one left unfinished never happened."""
+        """Start on a new response, and discard any event that the last one left unfinished."""
         self._lines = Framer(self._limit + _FIELD_BYTES)
         self._after_return = False
         self._first = True

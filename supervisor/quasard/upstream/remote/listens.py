@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from quasard.upstream.remote.events import Event, Events
+from quasard.upstream.remote.errors import BrokenResponse, RemoteError, is_final
+from quasard.upstream.remote.events import Event, EventParser
+from quasard.upstream.remote.http_client import HttpClient, body_as_line
+from quasard.upstream.remote.link_state import LinkState, Outgoing, ReopenBackoff, each_event
 from quasard.upstream.remote.origin import is_stream, read
 from quasard.upstream.remote.streamable import POST
-from quasard.upstream.remote.traffic import Outgoing, Retries, Traffic, each_event
-from quasard.upstream.remote.trouble import Broken, Trouble, is_final
-from quasard.upstream.remote.web import Web, body_as_line
 from quasard.wire import envelope
 from quasard.wire.codec import load, members_at, text_at
 
@@ -15,32 +15,34 @@ _AREAS = ("tools", "prompts", "resources")
 
 
 class Listen:
-    def __init__(self, web: Web, traffic: Traffic, outgoing: Outgoing) -> None:
-        self._web = web
-        self._traffic = traffic
+    """Owns one `subscriptions/listen` request, and whether the server has acknowledged it."""
+
+    def __init__(self, http: HttpClient, link_state: LinkState, outgoing: Outgoing) -> None:
+        self._http = http
+        self._link_state = link_state
         self._outgoing = outgoing
         self._granted = False
 
     async def keep(self) -> None:
-        """Raises Trouble if it cannot be opened at first, or the server declines it later."""
-        traffic, outgoing, retries = self._traffic, self._outgoing, Retries()
-        while traffic.awaits(outgoing) and traffic.ending is None:
+        """Raises RemoteError if it cannot be opened at first, or the server declines it later."""
+        link_state, outgoing, reopen = self._link_state, self._outgoing, ReopenBackoff()
+        while link_state.awaits(outgoing) and link_state.ending is None:
             try:
                 await self._once()
-            except Trouble as trouble:
-                if is_final(trouble) or not self._granted:
+            except RemoteError as failure:
+                if is_final(failure) or not self._granted:
                     raise
-            await retries.pause(fruitful=False)
+            await reopen.pause(progressed=False)
 
     async def _once(self) -> None:
-        traffic, outgoing = self._traffic, self._outgoing
-        async with self._web.request("POST", POST | outgoing.headers, outgoing.body) as response:
+        link_state, outgoing = self._link_state, self._outgoing
+        async with self._http.request("POST", POST | outgoing.headers, outgoing.body) as response:
             if is_stream(response):
-                await each_event(response, Events(traffic.limit), self._take)
+                await each_event(response, EventParser(link_state.limit), self._take)
             else:
-                self._take(Event(b"message", body_as_line(await read(response, traffic.limit))))
-        if not self._granted and traffic.awaits(outgoing):
-            raise Broken("ended its response with no answer")
+                self._take(Event(b"message", body_as_line(await read(response, link_state.limit))))
+        if not self._granted and link_state.awaits(outgoing):
+            raise BrokenResponse("ended its response with no answer")
 
     def _take(self, event: Event) -> None:
         kind, data, _ = event
@@ -54,11 +56,11 @@ class Listen:
                 self._catch_up(members_at(message, "params", "notifications"))
                 return
             self._granted = True
-        self._traffic.deliver(data, self._outgoing.id)
+        self._link_state.deliver(data, self._outgoing.id)
 
     def _catch_up(self, granted: dict[str, object]) -> None:
-        """A list may have changed while nobody listened."""
+        """Report each subscribed list as changed, since notifications may have been missed."""
         for area in _AREAS:
             if load(granted.get(f"{area}ListChanged")):
                 changed = envelope.notification(f"notifications/{area}/list_changed")
-                self._traffic.link.receive(changed)
+                self._link_state.link.receive(changed)

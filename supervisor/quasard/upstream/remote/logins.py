@@ -19,7 +19,7 @@ _EARLY_SECONDS = 30
 
 
 class Client(msgspec.Struct, frozen=True):
-    """What the authorization server knows Quasar as."""
+    """Quasar's OAuth client registration at an authorization server."""
 
     id: str
     kind: Literal["pre_registered", "metadata_document", "dynamic"]
@@ -29,6 +29,8 @@ class Client(msgspec.Struct, frozen=True):
 
 
 class Login(msgspec.Struct, frozen=True):
+    """The tokens for one server, and what is needed to refresh and revoke them."""
+
     client: Client
     issuer: str
     token_endpoint: str
@@ -39,7 +41,7 @@ class Login(msgspec.Struct, frozen=True):
     refresh_token: str | None
     issued_at: float
     expires_at: float | None
-    # The client's own secret gets new tokens, with no person and no refresh token.
+    # True for the client credentials grant, which needs no user and no refresh token.
     unattended: bool = False
 
     @property
@@ -57,13 +59,15 @@ class Login(msgspec.Struct, frozen=True):
 
 
 class _Record(msgspec.Struct):
+    """The content of a login's file."""
+
     format: int
     server: str
     login: Login
 
 
-class Vault:
-    """The login for one URL. The URL itself may be a secret, so only its digest is written."""
+class LoginStore:
+    """Owns the stored login for one URL. The URL may be a secret, so only its digest is written."""
 
     def __init__(self, places: Places, url: str) -> None:
         self._digest = hashlib.sha256(url.encode(errors="surrogatepass")).hexdigest()
@@ -109,7 +113,7 @@ class Vault:
             held.release()
 
     def note_challenge(self, challenge: str) -> None:
-        """Keep a `WWW-Authenticate` for `login`: some servers send one only for some calls."""
+        """Store a `WWW-Authenticate` for `quasarctl login`: some servers send it only on calls."""
         with contextlib.suppress(OSError):
             make_private(self._folder)
             write_private(self._stem + ".challenge", challenge.encode())

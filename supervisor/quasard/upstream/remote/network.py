@@ -1,4 +1,4 @@
-"""The way to a host: the proxy and the certificate authorities that the user's environment names.
+"""Makes transports that use the proxy and the certificate authorities of the user's environment.
 
 httpx2 would read the daemon's own environment, which under a service or an agent is nearly empty.
 """
@@ -15,7 +15,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 import httpx2
 
-from quasard.upstream.remote.trouble import Unreachable
+from quasard.upstream.remote.errors import Unreachable
 
 # Node and uvicorn close a connection after 5 idle seconds, and a call that meets the close is lost.
 IDLE_SECONDS = 4
@@ -94,5 +94,5 @@ def _trust(
 
 @functools.cache
 def _unused_trust() -> ssl.SSLContext:
-    """httpx2 wants one even for plain HTTP, and would spend time and memory on filling it."""
+    """An empty context. httpx2 needs one even for plain HTTP, and loading its CAs is costly."""
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,4 +1,4 @@
-"""Requests to one origin, on connections that are used again. Nothing leaves for another."""
+"""HTTP requests to one origin, on reused connections. Redirects elsewhere are not followed."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ import trio
 
 from quasard import __version__
 from quasard.upstream.remote import network
-from quasard.upstream.remote.trouble import Broken, Unreachable, explain
+from quasard.upstream.remote.errors import BrokenResponse, Unreachable, explain
 
 _CONNECT_SECONDS = 15
-_MOST_IDLE = 64
-_MOST_REDIRECTS = 5
+_MAX_IDLE = 64
+_MAX_REDIRECTS = 5
 _ALWAYS = {"user-agent": f"quasar/{__version__}", "accept-encoding": "gzip"}
 
 
 class Body(httpx2.AsyncByteStream):
-    """A request's content, which knows whether the server may have acted on it."""
+    """Owns a request's content, and `sent`: whether the server may have acted on it."""
 
     def __init__(self, data: bytes = b"") -> None:
         self.data = data
@@ -33,10 +33,13 @@ class Body(httpx2.AsyncByteStream):
 
 
 class Origin:
+    """Owns the idle connections and the cookies for one origin."""
+
     def __init__(self, url: httpx2.URL, transports: network.Transports) -> None:
         self.url = url
         self._transports = transports
-        # One connection to a transport: httpx2's pool walks all of its own for each request.
+        # Each transport has one connection, since httpx2's pool scans all its connections per
+        # request.
         self._idle: deque[tuple[float, httpx2.AsyncHTTPTransport]] = deque()
         self._cookies: httpx2.Cookies | None = None  # Load balancers pin a session by them.
         self._host = url.netloc.decode()
@@ -61,7 +64,10 @@ class Origin:
     async def request(
         self, method: str, headers: Mapping[str, str], body: Body, url: httpx2.URL | None = None
     ) -> AsyncIterator[httpx2.Response]:
-        """The response, of any status. Raises Unreachable or Broken, also while it is read."""
+        """The response, of any status.
+
+        Raises Unreachable or BrokenResponse, also while the response is read.
+        """
         transport = await self._take()
         try:
             response = await self._follow(transport, method, url or self.url, headers, body)
@@ -71,11 +77,11 @@ class Origin:
                 await response.aclose()
         except (httpx2.RequestError, OSError) as error:
             if body.sent:
-                raise Broken(f"broke off: {explain(error)}") from None
+                raise BrokenResponse(f"broke off: {explain(error)}") from None
             raise Unreachable(f"could not be reached: {explain(error)}") from None
         finally:
             self._idle.append((trio.current_time(), transport))
-            if len(self._idle) > _MOST_IDLE:
+            if len(self._idle) > _MAX_IDLE:
                 await self._idle.popleft()[1].aclose()
 
     async def close(self) -> None:
@@ -102,7 +108,7 @@ class Origin:
         raw = [(name.encode(), value.encode("latin-1")) for name, value in fields.items()]
         # After a POST, 302 and 303 may mean that it was carried out.
         moved = (301, 307, 308) if method == "POST" else (301, 302, 303, 307, 308)
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             extensions = {"timeout": {"connect": _CONNECT_SECONDS}}
             request = httpx2.Request(method, url, headers=raw, stream=body, extensions=extensions)
             if self._cookies is not None:
@@ -121,9 +127,11 @@ class Origin:
                 text = "redirects to another origin, which is not followed"
                 raise Unreachable(f"{text}; if you trust that address, make it the url")
             if url == self.url and target.path == url.path + "/":
-                self.url = target  # Starlette's, which would otherwise double every request.
+                # Remember Starlette's trailing-slash redirect, which would otherwise double every
+                # request.
+                self.url = target
             url = target
-        raise Unreachable(f"redirects more than {_MOST_REDIRECTS} times")
+        raise Unreachable(f"redirects more than {_MAX_REDIRECTS} times")
 
 
 async def read(response: httpx2.Response, most: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Keeps a login's access token fresh. It needs only a form and a POST, and so not the SDK."""
+"""Refreshes a login's access token. That takes only a form POST, so the SDK is not needed."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ import trio
 from msgspec.structs import replace
 
 from quasard.upstream.logfile import ServerLog
-from quasard.upstream.remote.logins import Login, Vault
+from quasard.upstream.remote.errors import HttpStatusError, RemoteError, Unreachable
+from quasard.upstream.remote.logins import Login, LoginStore
 from quasard.upstream.remote.origin import Body, Origin, read
-from quasard.upstream.remote.trouble import Refused, Trouble, Unreachable
 
 _ANSWER_SECONDS = 30
 _ANSWER_BYTES = 256 * 1024
@@ -63,7 +63,7 @@ async def _post_form(
 
 
 async def renewed(login: Login, environ: Mapping[str, str]) -> Login:
-    """The login with new tokens, or with no way left to get any. Raises Trouble for an outage."""
+    """The login with new tokens, or marked as not renewable. Raises RemoteError for an outage."""
     form: dict[str, str | None] = {"resource": login.resource}
     if login.unattended:
         form |= {"grant_type": "client_credentials", "scope": " ".join(login.scopes)}
@@ -81,30 +81,32 @@ async def renewed(login: Login, environ: Mapping[str, str]) -> Login:
         return replace(
             login, access_token=token, refresh_token=kept, issued_at=now, expires_at=expires_at
         )
-    # Only the server's own word ends a login: a firewall's 403 or a maintenance page does not.
+    # Only an OAuth error code ends a login. A firewall's 403 or a maintenance page does not.
     if status < 500 and answer.get("error") in _FINAL:
         return replace(login, refresh_token=None, unattended=False)
-    raise Refused(status) if status >= 300 else Trouble("answered with no token")
+    raise HttpStatusError(status) if status >= 300 else RemoteError("answered with no token")
 
 
 async def revoke(login: Login, environ: Mapping[str, str]) -> None:
-    """Does nothing where the authorization server offers no way. Raises Trouble."""
+    """Does nothing where the authorization server offers no way. Raises RemoteError."""
     if login.revocation_endpoint is not None:
         kind = "refresh_token" if login.refresh_token else "access_token"
         form = {"token": login.refresh_token or login.access_token, "token_type_hint": kind}
         status, _ = await _post_form(login, login.revocation_endpoint, form, environ)
         if status >= 300:
-            raise Refused(status)
+            raise HttpStatusError(status)
 
 
-class Bearer:
-    def __init__(self, vault: Vault, environ: Mapping[str, str], log: ServerLog) -> None:
-        self._vault = vault
+class TokenRefresher:
+    """Owns the cached login for one server, and lets one refresh run at a time."""
+
+    def __init__(self, logins: LoginStore, environ: Mapping[str, str], log: ServerLog) -> None:
+        self._logins = logins
         self._environ = environ
         self._log = log
         self._login: Login | None = None
         self._stamp: object = None
-        self._turn = trio.Lock()
+        self._lock = trio.Lock()
         self._failure = ""
         self._failed_at = -math.inf
 
@@ -114,36 +116,36 @@ class Bearer:
         if login is None:
             return None
         if login.renewable and login.expires_soon(time.time()):
-            # The token may still be good, and the server is the judge of that.
+            # If the refresh fails, send the old token, which the server may still accept.
             with contextlib.suppress(Unreachable):
-                return await self.instead_of(login.access_token) or login.access_token
+                return await self.replace_token(login.access_token) or login.access_token
         return login.access_token
 
-    async def instead_of(self, spent: str | None) -> str | None:
-        """A newer token than `spent`; None if that takes a person. Raises Unreachable."""
-        async with self._turn:
-            if self._is_due(spent) and trio.current_time() > self._failed_at + _PAUSE_SECONDS:
+    async def replace_token(self, old_token: str | None) -> str | None:
+        """A newer token, or None if the user must log in again. Raises Unreachable."""
+        async with self._lock:
+            if self._is_due(old_token) and trio.current_time() > self._failed_at + _PAUSE_SECONDS:
                 try:
-                    await self._refresh(spent)
-                except (Trouble, OSError) as error:
+                    await self._refresh(old_token)
+                except (RemoteError, OSError) as error:
                     said = f"the authorization server {error}"
-                    self._failure = said if isinstance(error, Trouble) else str(error)
+                    self._failure = said if isinstance(error, RemoteError) else str(error)
                     self._failed_at = trio.current_time()
                 else:
-                    if self._is_due(spent):  # Some give the same token a longer life.
-                        return spent
-            if self._is_due(spent):
+                    if self._is_due(old_token):  # Some servers extend the same token.
+                        return old_token
+            if self._is_due(old_token):
                 raise Unreachable(f"could not renew its login: {self._failure}")
         login = self._current()
-        return login.access_token if login and login.access_token != spent else None
+        return login.access_token if login and login.access_token != old_token else None
 
-    def _is_due(self, spent: str | None) -> bool:
+    def _is_due(self, old_token: str | None) -> bool:
         login = self._current()
-        return login is not None and login.access_token == spent and login.renewable
+        return login is not None and login.access_token == old_token and login.renewable
 
-    async def _refresh(self, spent: str | None) -> None:
-        async with self._vault.locked():
-            if not self._is_due(spent):  # Another daemon was first.
+    async def _refresh(self, old_token: str | None) -> None:
+        async with self._logins.locked():
+            if not self._is_due(old_token):  # Another daemon has already refreshed it.
                 return
             assert self._login is not None
             # Once asked, the server may void the old refresh token: the new one must be stored.
@@ -151,12 +153,12 @@ class Bearer:
                 self._login = login = await renewed(self._login, self._environ)
             self._log.masker.add(login.secrets)
             try:
-                self._vault.write(login)
+                self._logins.write(login)
             except OSError as error:
                 self._log.event(f"has a new token that cannot be stored: {error}", "WARNING")
 
     def _current(self) -> Login | None:
-        if (stamp := self._vault.stamp()) != self._stamp:
-            self._stamp, self._login = stamp, self._vault.read()
+        if (stamp := self._logins.stamp()) != self._stamp:
+            self._stamp, self._login = stamp, self._logins.read()
             self._log.masker.add(self._login.secrets if self._login else ())
         return self._login

@@ -1,4 +1,4 @@
-"""The ways in which an HTTP request fails. Each text follows the server's name.
+"""The ways in which an HTTP request fails. Each text is written to follow the server's name.
 
 No text holds a URL, a host or a header's value, since any of them may be a secret.
 """
@@ -16,35 +16,37 @@ import httpx2
 from quasard.wire.codec import Message, members_at, text_at
 
 
-class Trouble(Exception):
+class RemoteError(Exception):
+    """A request to a remote server failed."""
+
     retry_after: float = 0
 
 
-class Unreachable(Trouble):
+class Unreachable(RemoteError):
     """The request was not sent."""
 
 
-class Broken(Trouble):
+class BrokenResponse(RemoteError):
     """The request was sent, and no proper answer came."""
 
 
-class Lapsed(Trouble):
-    """The server did not take the request, since it does not know the session."""
+class SessionExpired(RemoteError):
+    """The server did not run the request, because it no longer knows the session."""
 
     def __init__(self) -> None:
         super().__init__("ended its session")
 
 
-class Denied(Trouble):
-    """The server did not take the request, for want of credentials that a person must supply."""
+class AuthRequired(RemoteError):
+    """The server did not run the request, because it needs credentials from the user."""
 
-    def __init__(self, text: str, *, wholly: bool) -> None:
+    def __init__(self, text: str, *, ends_link: bool) -> None:
         super().__init__(text)
-        self.wholly = wholly  # False where other requests may still be allowed.
+        self.ends_link = ends_link  # False where other requests may still be allowed.
 
 
-class Refused(Trouble):
-    """An answer with a status that is no success."""
+class HttpStatusError(RemoteError):
+    """A response whose status is not a success."""
 
     def __init__(self, status: int, body: bytes = b"", retry_after: float = 0) -> None:
         self.status = status
@@ -60,20 +62,20 @@ class Refused(Trouble):
 
     @property
     def outage(self) -> bool:
-        """Whether it speaks of the server's state, and not of this request."""
+        """Whether the status means that the server is unavailable, whatever the request."""
         return self.status in (408, 429, 502, 503, 504) or self.status > 511
 
 
-def status_of(trouble: Trouble) -> int:
-    return trouble.status if isinstance(trouble, Refused) else 0
+def status_of(failure: RemoteError) -> int:
+    return failure.status if isinstance(failure, HttpStatusError) else 0
 
 
-def is_final(trouble: Trouble) -> bool:
-    """Whether to ask for the same stream again would be of no use."""
-    if isinstance(trouble, Refused):
-        # 409: the server has not yet noticed that the last one is closed.
-        return trouble.status not in (409, 500) and not trouble.outage
-    return isinstance(trouble, Denied)
+def is_final(failure: RemoteError) -> bool:
+    """Whether it is useless to request the same stream again."""
+    if isinstance(failure, HttpStatusError):
+        # 409: the server has not yet noticed that the previous stream is closed.
+        return failure.status not in (409, 500) and not failure.outage
+    return isinstance(failure, AuthRequired)
 
 
 def explain(error: BaseException) -> str:

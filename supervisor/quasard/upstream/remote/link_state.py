@@ -1,4 +1,4 @@
-"""What is under way on one remote link, whichever transport carries it."""
+"""The state of one remote link that both transports share, and their common helpers."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from quasard.config.spec import Backoff
 from quasard.upstream import backoff, inbox
 from quasard.upstream.logfile import ServerLog
 from quasard.upstream.ports import Settings
-from quasard.upstream.remote.events import Event, Events
+from quasard.upstream.remote.errors import AuthRequired, RemoteError
+from quasard.upstream.remote.events import Event, EventParser
 from quasard.upstream.remote.origin import Body
-from quasard.upstream.remote.trouble import Denied, Trouble
 from quasard.wire.codec import Message, encode, text_at
 from quasard.wire.envelope import Fault
 from quasard.wire.framing import Oversize
@@ -24,13 +24,13 @@ from quasard.wire.link import Exit, Link, upstream_id
 from quasard.wire.tap import Direction, Tap
 
 LISTEN = "subscriptions/listen"
-_AGAIN = Backoff()
+_REOPEN_BACKOFF = Backoff()
 _USUAL_SECONDS = 0.5
 _LEAST_SECONDS = 0.05
 
 
 class Outgoing:
-    """One message to the server, from `link.send` until its HTTP request is over."""
+    """Owns one message to the server, from `link.send` until its HTTP request is over."""
 
     def __init__(self, message: Message) -> None:
         self.method = text_at(message, "method")
@@ -41,20 +41,24 @@ class Outgoing:
         self.scope = trio.CancelScope()
         self.abandoned = False
 
-    def linger(self, seconds: float) -> None:
+    def close_within(self, seconds: float) -> None:
         """Close its stream soon, if the server does not."""
         self.scope.deadline = min(self.scope.deadline, trio.current_time() + seconds)
 
 
 class Transport(Protocol):
-    async def carry(self, outgoing: Outgoing) -> None:
-        """Send it, and deliver what comes back. Raises Trouble."""
+    """Streamable HTTP, or the older HTTP+SSE."""
 
-    async def leave(self) -> None:
+    async def send(self, outgoing: Outgoing) -> None:
+        """Send it, and deliver what comes back. Raises RemoteError."""
+
+    async def end_session(self) -> None:
         """Tell the server that the link has ended."""
 
 
-class Traffic:
+class LinkState:
+    """Owns whether and why a remote link has ended, and passes received messages to the `Link`."""
+
     def __init__(
         self, link: Link, nursery: trio.Nursery, settings: Settings, log: ServerLog, tap: Tap
     ) -> None:
@@ -87,15 +91,15 @@ class Traffic:
         """Answer a request in the server's place."""
         self.link.receive(Fault(code, self.log.masker.text(text)[:2000]).reply(outgoing.id))
 
-    def end(self, trouble: Trouble) -> None:
-        """Send no more, and have the keeper dial again or wait for a person."""
+    def end(self, failure: RemoteError) -> None:
+        """Stop sending. The process supervisor then reconnects, or waits for the user to log in."""
         if self.ending is None:
-            # Never `by_itself`: routing would blame the request, where the network is at fault.
+            # With `by_itself`, routing would blame the open request for what is a network failure.
             self.ending = Exit(
-                str(trouble),
+                str(failure),
                 by_itself=False,
-                needs_user=isinstance(trouble, Denied),
-                retry_after=trouble.retry_after,
+                needs_user=isinstance(failure, AuthRequired),
+                retry_after=failure.retry_after,
             )
             self.ended.set()
 
@@ -104,8 +108,8 @@ class Traffic:
             self._tap.emit(f"{self.log.name} (remote)", self.log.name, direction, data)
 
 
-class Retries:
-    """Paces the reopening of a stream."""
+class ReopenBackoff:
+    """Owns the count of failures that sets the delay before a stream is reopened."""
 
     def __init__(self) -> None:
         self._failures = 0
@@ -113,18 +117,18 @@ class Retries:
 
     @property
     def lasted(self) -> bool:
-        return trio.current_time() - self._began >= _AGAIN.healthy_seconds
+        return trio.current_time() - self._began >= _REOPEN_BACKOFF.healthy_seconds
 
-    async def pause(self, *, fruitful: bool, asked: float | None = None) -> None:
+    async def pause(self, *, progressed: bool, asked: float | None = None) -> None:
         """`asked` is the wait that the server named."""
-        self._failures = 0 if fruitful or self.lasted else self._failures + 1
-        own = backoff.delay(_AGAIN, self._failures, random.random())
+        self._failures = 0 if progressed or self.lasted else self._failures + 1
+        own = backoff.delay(_REOPEN_BACKOFF, self._failures, random.random())
         await trio.sleep(max(own, _USUAL_SECONDS if asked is None else asked, _LEAST_SECONDS))
         self._began = trio.current_time()
 
 
 async def each_event(
-    response: httpx2.Response, events: Events, take: Callable[[Event], None]
+    response: httpx2.Response, events: EventParser, take: Callable[[Event], None]
 ) -> None:
     """Read a stream to its end."""
     events.restart()

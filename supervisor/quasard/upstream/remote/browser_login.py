@@ -1,4 +1,4 @@
-"""Sends a person to an authorization server, and waits until they come back."""
+"""Sends the user to an authorization server in a browser, and waits for the redirect."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ import trio
 from quasard.upstream.remote.callback import Callback, answers
 from quasard.upstream.remote.oauth import LoginError
 
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
-async def visit(
+async def browser_login(
     url: str, state: str, callback: Callback, *, say: Callable[[str], None], browser: bool
 ) -> str:
-    """The address at which the browser ended."""
+    """The URL to which the browser was redirected."""
     put, get = trio.open_memory_channel[str](1)
     answer = None
-    with trio.move_on_after(_PATIENCE_SECONDS):
+    with trio.move_on_after(_TIMEOUT_SECONDS):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(callback.serve, state, put)
             if browser:
@@ -35,7 +35,7 @@ async def visit(
             answer = await get.receive()
             nursery.cancel_scope.cancel()
     if answer is None:
-        raise LoginError(f"no browser came back within {_PATIENCE_SECONDS // 60} minutes")
+        raise LoginError(f"no browser came back within {_TIMEOUT_SECONDS // 60} minutes")
     return answer
 
 
