@@ -10,6 +10,8 @@ import sys
 
 
 class Agent:
+    """Owns one MCP session on the agent socket."""
+
     def __init__(self, path):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(path)

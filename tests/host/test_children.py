@@ -25,8 +25,8 @@ trap "" TERM HUP
 report='echo $$; exec sleep 600'
 sh -c "sh -c '$report'; :" &          # under a wrapper, as with npx
 (setsid sh -c "$report" &)            # outside the session, and without a parent
-(env -i /bin/sh -c "$report" &)       # without the mark, and without a parent
-setsid env -i /bin/sh -c "$report" &  # outside the session, and without the mark
+(env -i /bin/sh -c "$report" &)       # without the tree id, and without a parent
+setsid env -i /bin/sh -c "$report" &  # outside the session, and without the tree id
 eval "$report"
 """
 MEMBERS = 5

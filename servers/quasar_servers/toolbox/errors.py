@@ -2,4 +2,4 @@
 
 
 class ToolError(Exception):
-    """Becomes a result with `isError`, so that the model reads the text and can try again."""
+    """A tool's failure. It becomes a result with `isError`, so that the model can try again."""

@@ -21,6 +21,8 @@ _SINCE = {
 
 
 class Session:
+    """Owns the protocol revision that one client negotiated."""
+
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._revision = revisions.LATEST_LEGACY
@@ -63,13 +65,15 @@ class Session:
 
     def _tools(self, method: str, params: Message, revision: str) -> Message:
         if method == "tools/list":
-            return {"tools": [_known_to(revision, tool) for tool in TOOLS]}
+            return {"tools": [_fields_in_revision(revision, tool) for tool in TOOLS]}
         if method != "tools/call":
             raise Fault(codes.METHOD_NOT_FOUND, f"Method not found: {method}")
         name = text_at(params, "name")
         if name is None:
             raise Fault(codes.INVALID_PARAMS, "params.name must name a tool")
-        return _known_to(revision, self._toolbox.execute_tool(name, load(params.get("arguments"))))
+        return _fields_in_revision(
+            revision, self._toolbox.execute_tool(name, load(params.get("arguments")))
+        )
 
 
 def is_request(message: Message) -> bool:
@@ -88,5 +92,5 @@ def cancelled_by(message: Message) -> object:
     return load(members_at(message, "params").get("requestId"))
 
 
-def _known_to(revision: str, fields: Message) -> Message:
+def _fields_in_revision(revision: str, fields: Message) -> Message:
     return {key: value for key, value in fields.items() if _SINCE.get(key, "") <= revision}

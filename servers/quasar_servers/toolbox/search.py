@@ -21,6 +21,8 @@ _BLOCKED = (HTTPStatus.ACCEPTED, HTTPStatus.FORBIDDEN, 418, HTTPStatus.TOO_MANY_
 
 
 class _Engine(Duckduckgo):
+    """ddgs's DuckDuckGo engine, changed to raise for a blocked or failed search."""
+
     def request(self, *args: Any, **kwargs: Any) -> str:
         response = self.http_client.request(*args, **kwargs)
         status, page = response.status_code, response.text

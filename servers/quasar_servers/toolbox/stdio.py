@@ -30,13 +30,18 @@ An agent or the Quasar daemon launches it; it takes no arguments."""
 
 
 class Server:
-    """Answers in order, but for searches: each gets a thread, and so holds up nothing."""
+    """Owns the output stream and the ids of running searches.
+
+    Requests are answered in order, except searches, which each get a thread so as not to block.
+    """
 
     def __init__(self, toolbox: Toolbox, write: Callable[[bytes], None]) -> None:
         self._session = protocol.Session(toolbox)
         self._write = write
         self._writing = threading.Lock()
-        self._wanted: set[str] = set()  # The ids of the searches that have not been cancelled.
+        self._open_searches: set[str] = (
+            set()
+        )  # The ids of the searches that have not been cancelled.
 
     def take(self, line: bytes | Oversize) -> None:
         if isinstance(line, Oversize):
@@ -57,17 +62,17 @@ class Server:
             if protocol.is_request(message):
                 requests.append(message)
             else:
-                self._wanted.discard(repr(protocol.cancelled_by(message)))
+                self._open_searches.discard(repr(protocol.cancelled_by(message)))
         if any(map(protocol.is_slow, requests)):
-            self._wanted.update(map(_key, requests))
+            self._open_searches.update(map(_key, requests))
             threading.Thread(target=self._answer_later, args=(requests, batch)).start()
         else:
             self._reply([self._answer(request) for request in requests], batch)
 
     def _answer_later(self, requests: list[Message], batch: bool) -> None:
         replies = [self._answer(request) for request in requests]
-        replies = [reply for reply in replies if _key(reply) in self._wanted]
-        self._wanted.difference_update(map(_key, requests))
+        replies = [reply for reply in replies if _key(reply) in self._open_searches]
+        self._open_searches.difference_update(map(_key, requests))
         self._reply(replies, batch)
 
     def _answer(self, request: Message) -> Message:

@@ -28,11 +28,11 @@ Arguments = Mapping[str, Any]
 
 
 class _BadArguments(Exception):
-    pass
+    """A call's arguments do not fit the tool's schema."""
 
 
 class Toolbox:
-    """Runs the tools by name. One instance may be used from several threads."""
+    """Owns the call count and the limit on concurrent searches. It is thread-safe."""
 
     def __init__(self, *, search_seconds: int = 10) -> None:
         self._search_seconds = search_seconds
@@ -74,7 +74,7 @@ class Toolbox:
             if not (isinstance(asked, int) and 1 <= asked <= MAX_RESULTS):
                 raise _BadArguments(f"'max_results' must be a whole number, 1 to {MAX_RESULTS}")
             most = asked
-        # Its libraries would double the memory of a toolbox that never searches.
+        # Imported here, since ddgs would double the memory of a toolbox that never searches.
         from quasar_servers.toolbox.search import search
 
         if not self._searches.acquire(blocking=False):
@@ -137,7 +137,7 @@ def _required(arguments: Arguments, key: str) -> object:
 
 
 def _in_range(number: float) -> bool:
-    """Python's integers have no end, but most clients would read a larger one as Infinity."""
+    """Python's integers are unbounded, but most clients would read a larger one as Infinity."""
     return abs(number) <= sys.float_info.max
 
 

@@ -22,11 +22,11 @@ from quasard.wire.envelope import Fault, notification
 from quasard.wire.framing import Framer
 
 _LONGEST_REQUEST = 8 * MIB
-_MOST_BACKLOG = 8 * MIB
+_MAX_BACKLOG = 8 * MIB
 
 
 class Caller:
-    """The connection that a request came on, for methods that go on talking after they return."""
+    """Owns a control connection's cleanups, for methods that notify it after they return."""
 
     def __init__(self, channel: Channel, cleanup: contextlib.ExitStack) -> None:
         self._channel = channel
@@ -34,14 +34,16 @@ class Caller:
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
         """Best effort: a reader that falls behind misses some, and slows nobody."""
-        if self._channel.backlog < _MOST_BACKLOG:
+        if self._channel.backlog < _MAX_BACKLOG:
             self._channel.write(encode_line(notification(method, params)))
 
 
 Method = Callable[[dict[str, Any], Caller], Awaitable[dict[str, Any]]]
 
 
-class _Lines(BaseTransport):
+class _LineTransport(BaseTransport):
+    """A trio-jsonrpc transport that owns the queue of lines received on a `Channel`."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._framer = Framer(_LONGEST_REQUEST)
@@ -70,7 +72,7 @@ class _Lines(BaseTransport):
 
 
 async def serve_control(methods: Mapping[str, Method], channel: Channel) -> None:
-    transport = _Lines(channel)
+    transport = _LineTransport(channel)
     try:
         with contextlib.ExitStack() as cleanup:
             caller = Caller(channel, cleanup)

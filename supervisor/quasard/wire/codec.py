@@ -1,7 +1,7 @@
-"""JSON one level at a time, so that payloads pass as the bytes that they came as.
+"""Parses JSON one level at a time, so that payloads are forwarded as their original bytes.
 
-msgspec refuses lone surrogate escapes and NaN, which real servers write and real clients
-accept, so each direction has a slow path through the standard library for those alone.
+msgspec refuses lone surrogate escapes and NaN, which real servers write and real clients accept, so
+each direction has a slow path through the standard library for those alone.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ class Malformed(ValueError):
 
 
 class TooDeep(Malformed):
+    """JSON that is nested more deeply than the parser allows."""
+
     def __init__(self) -> None:
         super().__init__("it is nested too deeply; the limit is at least 900 levels")
 

@@ -16,7 +16,7 @@ class Fault(Exception):
         self.data = data
 
     def copy(self) -> Fault:
-        """For a fault that is kept: each raise of one object would add to its traceback."""
+        """Raise a copy of a stored fault, since each raise of one object adds to its traceback."""
         return Fault(self.code, str(self), self.data)
 
     def reply(self, identifier: Any = None) -> Message:

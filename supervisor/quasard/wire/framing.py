@@ -27,9 +27,11 @@ class Oversize:
 
 
 class Framer:
+    """Owns the unfinished last line of one stream."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        # It gives up its bytes without a copy. Fresh memory is most of what a long line costs.
+        # BytesIO returns its bytes without a copy, and allocation is most of a long line's cost.
         self._kept = BytesIO()
         self._size = 0
         self._head: bytes | None = None

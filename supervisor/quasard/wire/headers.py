@@ -65,7 +65,7 @@ def unwrap(value: str) -> str | None:
 def mirrored(tool: Message | None) -> dict[str, Path]:
     """Each `Mcp-Param-` header of a tool, and where its argument is. Raises BadAnnotation."""
     schema = None if tool is None else tool.get("inputSchema")
-    if b"mcp-header" not in encode(schema):  # Nearly every tool, and no parsing.
+    if b"mcp-header" not in encode(schema):  # Spares nearly every tool the parsing.
         return {}
     found: dict[str, Path] = {}
     for path, annotated in _annotated(load(schema)):

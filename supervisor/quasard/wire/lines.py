@@ -1,4 +1,4 @@
-"""What to make of a line that is not one good message."""
+"""Handles lines that are not one valid message."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from quasard.wire.link import upstream_id
 from quasard.wire.skim import skim
 
 _START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
-_QUESTIONS = ("ping", "roots/list", "sampling/createMessage", "elicitation/create")
+_SERVER_REQUESTS = ("ping", "roots/list", "sampling/createMessage", "elicitation/create")
 
 
 def salvage(line: bytes) -> tuple[bytes, Message] | None:
@@ -26,8 +26,8 @@ def salvage(line: bytes) -> tuple[bytes, Message] | None:
             # A log line may end in an object that only happens to have an "id" and an "error".
             if "jsonrpc" not in message:
                 return None
-            # A server that prints the requests it gets is not asking them of us.
-            if "id" in message and load(message.get("method", "ping")) not in _QUESTIONS:
+            # A server may log the requests that it receives. Those are not requests to us.
+            if "id" in message and load(message.get("method", "ping")) not in _SERVER_REQUESTS:
                 return None
         except Malformed:
             continue
@@ -56,7 +56,7 @@ def identify(line: bytes | Oversize) -> tuple[Raw | None, bool]:
 
 
 def request_ids(unread: bytes) -> frozenset[int]:
-    """The requests that lie whole in the end of a stream. A line's end alone does not parse."""
+    """The ids of the complete requests in `unread`. A partial first line is skipped."""
     found = set()
     for line in Framer(len(unread)).feed(unread):
         try:

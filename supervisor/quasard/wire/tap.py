@@ -1,4 +1,4 @@
-"""Where `quasarctl trace` listens. Callers test `listeners` first, so that it is free when off."""
+"""The hook for `quasarctl trace`. Callers test `listeners` first, so that it is free when off."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ Direction = Literal["in", "out"]
 
 
 class Tap:
+    """Owns the list of callbacks that see every message."""
+
     def __init__(self) -> None:
         self.listeners: list[Callable[[str, str | None, Direction, bytes], None]] = []
 

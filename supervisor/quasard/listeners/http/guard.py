@@ -21,17 +21,19 @@ _CORS = (
 
 
 class Guard:
+    """Owns the listener's allowed hosts and origins, and its token."""
+
     def __init__(self, settings: Http, token: str | None, *, exposed: bool) -> None:
         """`exposed` says that the listener is bound to more than loopback."""
         self._hosts = {host.lower() for host in (settings.host, *settings.allowed_hosts)}
         self._origins = {origin.lower().removesuffix("/") for origin in settings.allowed_origins}
         self._token = None if token is None else token.encode(errors="replace")
         self._exposed = exposed
-        self._is_ours = lru_cache(maxsize=16)(self._names_us)
+        self._is_allowed_host = lru_cache(maxsize=16)(self._check_host)
 
     def check_place(self, request: Request) -> None:
-        """Keep web pages out, those too whose own name has been made to resolve to this machine."""
-        if not self._is_ours(request.headers.get("host", "")):
+        """Check Host and Origin. This keeps web pages out, even those that use DNS rebinding."""
+        if not self._is_allowed_host(request.headers.get("host", "")):
             text = "the Host header does not name this machine; see quasar.http.allowedHosts"
             raise Refusal(403, text)
         origin = request.headers.get("origin")
@@ -54,11 +56,12 @@ class Guard:
             text = f'{problem}: send "Authorization: Bearer TOKEN" with that of `quasarctl url`'
             raise Refusal(401, text, headers=_CHALLENGE)
 
-    def _names_us(self, header: str) -> bool:
+    def _check_host(self, header: str) -> bool:
         host = _host(header.lower())
         if is_loopback(host) or (host and not self._hosts.isdisjoint((host, header.lower()))):
             return True
-        return self._exposed and _address(host) is not None  # Only a name can be rebound.
+        # DNS rebinding needs a name, so any IP address is safe.
+        return self._exposed and _address(host) is not None
 
 
 def _host(authority: str) -> str:

@@ -1,4 +1,4 @@
-"""What a request is aimed at, and what its body holds."""
+"""Parses a request's URL and its JSON-RPC body."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ from quasard.wire.codec import (
 
 @frozen
 class Target:
+    """What a request's URL selects: the metrics or a view, and the client's folder and name."""
+
     metrics: bool = False
     server: str | None = None
     folder: str | None = None
@@ -79,7 +81,8 @@ def read(body: bytes) -> Posted | list[Posted]:
             message = members(body)
         except Malformed as error:
             return _batch(body, error)
-        # Only after parsing, or a break inside a string, which is an error, would become a space.
+        # Replace line breaks only after parsing. A raw break inside a string is an error, which a
+        # space would hide.
         line = one_line(body)
         return Posted(message if line is body else members(line), line)
     except Malformed as error:

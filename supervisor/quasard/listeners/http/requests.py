@@ -25,6 +25,8 @@ class Refusal(Fault):
 
 
 class Request:
+    """One HTTP request, filled in as it is parsed."""
+
     method = ""
     target = b""
     body = b""
@@ -38,7 +40,10 @@ class Request:
 
 
 class Reader:
-    """The `on_` methods are the parser's. Whole requests gather in `ready`."""
+    """Owns one connection's parser, and the complete requests in `ready`.
+
+    httptools calls the `on_` methods.
+    """
 
     def __init__(self, admit: Callable[[Request], int]) -> None:
         """`admit` sees each head, and returns the longest body to take or raises a Refusal."""
@@ -52,7 +57,8 @@ class Reader:
         self._body = bytearray()
         self._longest = 0
         self._head_bytes = 0
-        # The parser buffers a header, or a trailer, without a word until it is complete.
+        # Bytes fed since the last progress. The parser buffers a header or a trailer without any
+        # callback until it is complete, so this count is what bounds that buffer.
         self._unreported = 0
 
     def feed(self, data: bytes) -> None:

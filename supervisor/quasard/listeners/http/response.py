@@ -19,6 +19,8 @@ _STREAM = (
 
 
 class Outlet(Protocol):
+    """The connection to which a response is written."""
+
     @property
     def backlog(self) -> int: ...
 
@@ -45,7 +47,7 @@ def _status_line(status: int) -> bytes:
 
 
 class Response:
-    """Once it is no longer `open`, whatever is sent through it is dropped."""
+    """Owns the state of one response. Once it is no longer `open`, further output is dropped."""
 
     open = True
     streaming = False

@@ -1,4 +1,4 @@
-"""The bearer token of a file that names none. It is kept, because agents have it pasted in."""
+"""The generated bearer token, for a config that sets none. It is stored, as agents keep a copy."""
 
 from __future__ import annotations
 
