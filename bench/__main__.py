@@ -36,7 +36,8 @@ def main() -> int:
     if options.write and not run.with_peers:
         sys.exit("bench: --write needs the peers")
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Either way, the stages are closed.
+    # SIGTERM then closes the sandboxes, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
     gc.disable()  # A collection in the client would count as an entrant's slow call.
@@ -79,7 +80,7 @@ def _options() -> argparse.Namespace:
 
 
 def _install_and_isolate(*, with_peers: bool) -> None:
-    """Ends by running this command again, in the namespace if the peers can be had."""
+    """Install, then exec this command again: in the namespace, if the peers can run."""
     again = [sys.executable, "-m", "bench", *sys.argv[1:], "--installed"]
     install.quasar()
     command = [*again, "--no-peers"]

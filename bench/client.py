@@ -20,11 +20,14 @@ _ENVELOPE = {
     "io.modelcontextprotocol/clientInfo": _INFO,
 }
 # All clients count their ids from 1, as real ones do, so only the text shows whose reply it is.
-_TICKETS = itertools.count()
+_ECHO_NUMBERS = itertools.count()
 
 
 class Client:
-    """Has one request open at a time. `prefix` is what the entrant puts before a tool's name."""
+    """Owns one MCP session, with one request open at a time.
+
+    `prefix` is what the entrant puts before a tool's name.
+    """
 
     def __init__(self, link: Link, prefix: str = "", *, modern: bool = False) -> None:
         self.link = link
@@ -34,23 +37,23 @@ class Client:
         self._id = 0
         self._open = False
         self._result: Any = None
-        self._ticket = ""
+        self._echo_text = ""
 
     def close(self) -> None:
         with contextlib.suppress(OSError, Failed):
             self.link.close()
 
-    def greet(self) -> Client:
-        self.begin_greeting()
+    def handshake(self) -> Client:
+        self.begin_handshake()
         self.wait()
-        self.end_greeting()
+        self.end_handshake()
         return self
 
-    def begin_greeting(self) -> None:
+    def begin_handshake(self) -> None:
         params = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": _INFO}
         self.ask(*(("server/discover", {}) if self._modern else ("initialize", params)))
 
-    def end_greeting(self) -> None:
+    def end_handshake(self) -> None:
         if "capabilities" not in self._result:
             raise WrongReply(f"no greeting: {self._result!r:.100}")
         if not self._modern:
@@ -109,11 +112,11 @@ class Client:
             raise WrongReply(f"wanted {wanted!r:.40}, got {text!r:.40}")
 
     def begin_echo(self) -> None:
-        self._ticket = f"ticket {next(_TICKETS)}"
-        self.link.send(self.compose_call("echo", text=self._ticket))
+        self._echo_text = f"ticket {next(_ECHO_NUMBERS)}"
+        self.link.send(self.compose_call("echo", text=self._echo_text))
 
     def end_echo(self) -> None:
-        self.expect(self._ticket)
+        self.expect(self._echo_text)
 
     def echo(self) -> None:
         self.begin_echo()

@@ -1,4 +1,4 @@
-"""The ways from the client to the server that need no peer: a pipe, and Quasar's three."""
+"""The entrants that are not peers: a direct pipe, and Quasar's three interfaces."""
 
 from __future__ import annotations
 
@@ -12,25 +12,28 @@ import psutil
 from bench import install, load, server, usage
 from bench.client import Client
 from bench.links import Lines, Link, StreamableHttp
-from bench.stage import Command, Servers, Stage, command_of, entry, free_port
+from bench.sandbox import Command, Sandbox, Servers, command_of, entry, free_port
 
 SERVER = "bench"
 
 
 class Entrant:
-    """Has a stage of its own. Making one prepares its files; `launch` starts it."""
+    """One measured route from client to server. It owns a sandbox and the gateway running there.
+
+    The constructor writes its files, and `launch` starts it.
+    """
 
     name: ClassVar[str]
     prefix: ClassVar[str] = ""
 
     def __init__(self, servers: Servers | None = None) -> None:
-        self.stage = Stage()
+        self.sandbox = Sandbox()
         self.servers = {SERVER: entry()} if servers is None else servers
-        self.config = self.stage.project / "mcp.json"
+        self.config = self.sandbox.project / "mcp.json"
         self.port = free_port()
         self.pid = 0
         self.piped: list[int] = []  # The processes that clients started.
-        self.stage.write(self.config, self.document(self.servers))
+        self.sandbox.write(self.config, self.document(self.servers))
         self.prepare()
 
     def document(self, servers: Servers) -> dict[str, Any]:
@@ -46,26 +49,26 @@ class Entrant:
         raise NotImplementedError
 
     def launch(self) -> None:
-        self.pid = self.stage.spawn(self.command())
+        self.pid = self.sandbox.spawn(self.command())
 
     def connect(self) -> Client:
         return Client(self.dial(), self.prefix)
 
     def wait_ready(self) -> None:
-        load.retry(lambda: load.visit(self.connect, Client.echo))
+        load.retry(lambda: load.time_new_client(self.connect, Client.echo))
 
     def client(self) -> Client:
-        """A greeted client that lasts as long as the entrant."""
+        """A client that has done its handshake, and is closed with the entrant."""
         client = self.connect()
-        self.stage.callback(client.close)
-        return client.greet()
+        self.sandbox.callback(client.close)
+        return client.handshake()
 
     def own_processes(self) -> list[psutil.Process]:
         """The gateway and its helpers, without the servers."""
         family = usage.tree(self.pid) if self.pid else []
         return family[:1] + [p for p in family[1:] if server.__file__ not in " ".join(p.cmdline())]
 
-    def settle(self) -> None:
+    def wait_idle(self) -> None:
         """Waits until it is idle. mcp-hub works for tens of milliseconds after a client leaves."""
         gateway = usage.tree(self.pid)[:1] if self.pid else []
         while gateway:
@@ -78,12 +81,12 @@ class Entrant:
         return []
 
     def pipe(self, command: Command) -> Link:
-        link, pid = self.stage.pipe(command)
+        link, pid = self.sandbox.pipe(command)
         self.piped.append(pid)
         return link
 
     def close(self) -> None:
-        self.stage.close()
+        self.sandbox.close()
 
 
 class Direct(Entrant):
@@ -99,14 +102,14 @@ class Direct(Entrant):
 
 
 class Socket(Entrant):
-    """The merged view, which is the one that has names to rewrite."""
+    """Quasar's agent socket, with the merged view, since that one has to rewrite names."""
 
     name = "Quasar socket"
     prefix = f"{SERVER}__"
     programs: ClassVar[Path] = install.QUASAR_BIN
 
     def prepare(self) -> None:
-        self._address = self.stage.run(self.ctl("socket")).strip()
+        self._address = self.sandbox.run(self.ctl("socket")).strip()
 
     def ctl(self, *words: str) -> Command:
         return [self.programs / "quasarctl", "--config", self.config, *words]
@@ -125,6 +128,8 @@ class Socket(Entrant):
 
 
 class Bridge(Socket):
+    """Quasar through `quasarctl connect`."""
+
     name = "Quasar bridge"
 
     def dial(self) -> Link:
@@ -139,7 +144,7 @@ class Bridge(Socket):
 
 
 class Http(Socket):
-    """With the bearer token, which is the default. No peer is asked to check one."""
+    """Quasar's HTTP listener, with its default bearer token. The peers check none."""
 
     name = "Quasar HTTP"
     token = "the-benchmark-s-own-token"

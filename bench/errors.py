@@ -16,7 +16,7 @@ class WrongReply(Failed):
 
 
 class TimedOut(BaseException):
-    """No Exception, so that a loop which retries failures cannot swallow its own deadline."""
+    """A deadline passed. It is not an Exception, so that a retry loop cannot swallow it."""
 
 
 @contextlib.contextmanager

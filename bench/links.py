@@ -1,4 +1,4 @@
-"""The transports, blocking and bare. Each carries one request at a time."""
+"""Minimal blocking transports. Each carries one request at a time."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _READ = 1 << 16
 
 
 class Link(Protocol):
+    """A client's transport."""
+
     def fileno(self) -> int:
         """Readable when `receive` will not block."""
 
@@ -28,6 +30,8 @@ class Link(Protocol):
 
 
 class _Splitter:
+    """Owns the unfinished last line of a stream."""
+
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
 
@@ -49,7 +53,7 @@ def _read(fd: int) -> bytes:
 
 
 class Lines:
-    """One message a line, on a pair of pipes or a socket."""
+    """Owns a socket or a pair of pipes that carries one message a line."""
 
     def __init__(self, read_fd: int, write_fd: int, close: Callable[[], object]) -> None:
         self._read_fd, self._write_fd, self._close = read_fd, write_fd, close
@@ -70,7 +74,7 @@ class Lines:
 
 
 class _Connection:
-    """A kept-alive HTTP connection. `messages` gathers JSON bodies and the data of events."""
+    """Owns a kept-alive HTTP connection, and the JSON bodies and event data received on it."""
 
     def __init__(self, port: int, headers: dict[str, str]) -> None:
         self.headers = {"Host": f"127.0.0.1:{port}", **headers}
@@ -89,7 +93,7 @@ class _Connection:
 
     def request(self, verb: str, path: str, body: bytes = b"") -> None:
         self.finish()
-        if self._has_lapsed():
+        if self._closed_by_server():
             self.socket.close()
             self._dial()
         fields = "".join([f"{name}: {value}\r\n" for name, value in self.headers.items()])
@@ -97,8 +101,8 @@ class _Connection:
         self.busy, self._kind = True, b""
         self.socket.sendall(head.encode() + body)
 
-    def _has_lapsed(self) -> bool:
-        """Node and uvicorn close a connection that waits while the others have their turn."""
+    def _closed_by_server(self) -> bool:
+        """Node and uvicorn close a connection that idles while other entrants are measured."""
         try:
             return not self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
         except BlockingIOError:
@@ -146,6 +150,8 @@ _HEADERS = {
 
 
 class StreamableHttp:
+    """Owns one Streamable HTTP session and its connection."""
+
     def __init__(self, port: int, path: str, headers: dict[str, str] | None = None) -> None:
         self._path = path
         self._http = _Connection(port, _HEADERS | (headers or {}))
@@ -170,7 +176,7 @@ class StreamableHttp:
 
 
 class OldSse:
-    """The transport of 2024-11-05: requests are posted, and replies come on one long stream."""
+    """Owns the two connections of an HTTP+SSE session: one for POSTs, and one for replies."""
 
     def __init__(self, port: int, path: str) -> None:
         self._stream = _Connection(port, {"Accept": "text/event-stream"})

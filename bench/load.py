@@ -78,9 +78,9 @@ def until_tagged(client: Client, tag: str) -> None:
         time.sleep(0.002)
 
 
-def visit(connect: Callable[[], Client], action: Callable[[Client], object]) -> float:
+def time_new_client(connect: Callable[[], Client], action: Callable[[Client], object]) -> float:
     """The time that a new client takes to connect and do `action`. Leaving is not timed."""
     start = perf_counter()
     with contextlib.closing(connect()) as client:
-        action(client.greet())
+        action(client.handshake())
         return perf_counter() - start

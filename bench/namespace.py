@@ -14,7 +14,7 @@ _SHELL = ("sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && "$@"; exi
 
 
 class Unavailable(Exception):
-    pass
+    """This system does not allow a network namespace."""
 
 
 def wrapper() -> list[str]:

@@ -11,10 +11,12 @@ import time
 from bench import install
 from bench.entrants import SERVER, Entrant
 from bench.links import Link, OldSse, StreamableHttp
-from bench.stage import Command, command_of
+from bench.sandbox import Command, command_of
 
 
 class McpHub(Entrant):
+    """mcp-hub, over HTTP+SSE."""
+
     name = "mcp-hub"
     prefix = f"{SERVER}__"
 
@@ -25,8 +27,8 @@ class McpHub(Entrant):
             "lastFetchedAt": int(time.time() * 1000),
             "serverDocumentation": {},
         }
-        self.stage.write(self.stage.home / ".local/share/mcp-hub/cache/registry.json", cache)
-        self.stage.env["NODE_ENV"] = "production"
+        self.sandbox.write(self.sandbox.home / ".local/share/mcp-hub/cache/registry.json", cache)
+        self.sandbox.env["NODE_ENV"] = "production"
 
     def command(self) -> Command:
         program = install.node_program("mcp-hub")
@@ -37,12 +39,12 @@ class McpHub(Entrant):
 
 
 class Supergateway(Entrant):
-    """Stateful, for otherwise it starts a process for each call."""
+    """supergateway in stateful mode, since otherwise it starts a process for each call."""
 
     name = "supergateway"
 
     def prepare(self) -> None:
-        self.stage.env["NODE_ENV"] = "production"
+        self.sandbox.env["NODE_ENV"] = "production"
 
     def command(self) -> Command:
         return [
@@ -57,6 +59,8 @@ class Supergateway(Entrant):
 
 
 class McpProxy(Entrant):
+    """mcp-proxy, with the server as a named one."""
+
     name = "mcp-proxy"
 
     def command(self) -> Command:
@@ -71,12 +75,12 @@ class McpProxy(Entrant):
 
 
 class FastMcp(Entrant):
-    """With one server in its file. With two, it starts a process for each call."""
+    """fastmcp with one server in its file. With two, it starts a process for each call."""
 
     name = "fastmcp"
 
     def prepare(self) -> None:
-        self.stage.env |= {
+        self.sandbox.env |= {
             "FASTMCP_CHECK_FOR_UPDATES": "off",
             "FASTMCP_TELEMETRY_MODE": "off",
             "FASTMCP_JSON_RESPONSE": "true",

@@ -15,6 +15,8 @@ _UNITS = {"µs": 1e6, "ms": 1e3, "s": 1, "MiB": 1 / MIB, "%": 100, "/s": 1, "tim
 
 @frozen
 class Metric:
+    """One row of the report: its table, title and unit."""
+
     table: str
     title: str
     unit: str
@@ -32,6 +34,8 @@ class Metric:
 
 
 class Results:
+    """Owns the samples and failures of each metric and entrant."""
+
     def __init__(self) -> None:
         self.samples: dict[Metric, dict[str, list[float]]] = defaultdict(dict)
         self.failures: dict[tuple[Metric, str], str] = {}
@@ -57,7 +61,7 @@ class Results:
 
 @frozen
 class Target:
-    """The bound is `times` the best figure among `of`, if there are any, and `plus`."""
+    """A bound on a metric: `times` the best figure among the entrants `of`, if any, plus `plus`."""
 
     metric: Metric
     entrant: str

@@ -1,4 +1,4 @@
-"""What every section works with: how long to go on, whom to measure, and where figures go."""
+"""What every section needs: the durations, the entrants to measure, and the results."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ E = TypeVar("E", bound=Entrant)
 
 @frozen
 class Run:
+    """Owns the results of one benchmark run, and its options."""
+
     quick: bool
     with_peers: bool
     results: Results = Factory(Results)
@@ -31,8 +33,8 @@ class Run:
     def seconds(self, full: float) -> float:
         return full / 3 if self.quick else full
 
-    def turns(self, entrants: Sequence[T], rounds: int = 5) -> Iterator[T]:
-        """Each in turn, round after round, so that a drift in the machine touches all alike."""
+    def interleaved(self, entrants: Sequence[T], rounds: int = 5) -> Iterator[T]:
+        """Each entrant once a round, so that drift in the machine's speed affects all alike."""
         for _ in range(1 if self.quick else rounds):
             yield from entrants
 
@@ -49,16 +51,16 @@ class Run:
 
 @contextlib.contextmanager
 def running(entrant: E) -> Iterator[E]:
-    """Launched and answering. Not for use inside an attempt, as there is only one alarm."""
+    """Launch and wait for an answer. Not for use inside `attempt`: there is only one SIGALRM."""
     with contextlib.closing(entrant):
         try:
             with deadline(60):
                 entrant.launch()
                 entrant.wait_ready()
-                entrant.settle()
+                entrant.wait_idle()
         except (Failed, TimedOut) as error:
             raise Failed(
-                f"{entrant.name} did not start: {error}\n{entrant.stage.last_words()}"
+                f"{entrant.name} did not start: {error}\n{entrant.sandbox.log_tail()}"
             ) from None
         yield entrant
 

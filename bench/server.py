@@ -44,6 +44,8 @@ def _encoded_filler(size: int) -> Raw:
 
 
 class Server:
+    """Owns the benchmark server's tag, protocol era and tool list."""
+
     def __init__(self, tag: str = "", tools: str = "0", era: str = "legacy") -> None:
         self._tag = tag
         self._modern = era == "modern"

@@ -16,7 +16,7 @@ from bench.entrants import Socket
 from bench.errors import WrongReply
 from bench.results import Metric, Target
 from bench.run import Run
-from bench.stage import command_of
+from bench.sandbox import command_of
 
 _AGENTS = 8
 _TABLE = "8 agents × 3 npx servers"
@@ -37,6 +37,8 @@ TARGETS = tuple(
 
 
 class _Project(Socket):
+    """Quasar in a project with three real servers that npx starts."""
+
     def __init__(self) -> None:
         def npx(name: str, *arguments: str) -> dict[str, object]:
             package = f"@modelcontextprotocol/server-{name}"
@@ -45,13 +47,13 @@ class _Project(Socket):
         servers = {name: npx(name) for name in ("everything", "memory")}
         super().__init__(servers | {"filesystem": npx("filesystem", ".")})
         # npx finds them installed and asks no registry, which is its quickest start.
-        (self.stage.project / "node_modules").symlink_to(install.NPM_PREFIX / "node_modules")
-        self.stage.env |= {"npm_config_offline": "true", "npm_config_update_notifier": "false"}
+        (self.sandbox.project / "node_modules").symlink_to(install.NPM_PREFIX / "node_modules")
+        self.sandbox.env |= {"npm_config_offline": "true", "npm_config_update_notifier": "false"}
 
-    def settle_processes(self, count: int) -> None:
+    def wait_process_count(self, count: int) -> None:
         """Wait until those that were replaced have gone."""
         while True:
-            rows = json.loads(self.stage.run(self.ctl("status", "--json")))["servers"]
+            rows = json.loads(self.sandbox.run(self.ctl("status", "--json")))["servers"]
             if sum(len(row["pids"]) for row in rows) <= count:
                 return
 
@@ -61,7 +63,7 @@ def measure(run: Run) -> None:
         print("  skipped, like the peers", file=sys.stderr)
         return
     wanted: set[str] = set()
-    for way in run.turns([ALONE, MERGED, ADOPTED, FIRST, COLD], rounds=3):
+    for way in run.interleaved([ALONE, MERGED, ADOPTED, FIRST, COLD], rounds=3):
         with contextlib.closing(_Project()) as project, run.attempt(way, LISTS, MEMORY, seconds=90):
             seconds, found = _open_agents(project, way)
             run.results.add(LISTS, way, seconds)
@@ -87,13 +89,13 @@ def _open_agents(project: _Project, way: str) -> tuple[float, list[set[str]]]:
         project.launch()
         project.wait_listening()
         if way != COLD:
-            project.stage.run(project.ctl("up"))
+            project.sandbox.run(project.ctl("up"))
             time.sleep(1)  # One of them asks for roots only a moment after its start.
             if way != FIRST:
                 with contextlib.closing(project.client()) as earlier:
                     earlier.ask("tools/list", {})
                     earlier.wait()
-                project.settle_processes(len(project.servers))
+                project.wait_process_count(len(project.servers))
             start = perf_counter()
     agents = [[Client(project.pipe(command)) for command in commands] for _ in range(_AGENTS)]
     _list_side_by_side([client for agent in agents for client in agent])
@@ -105,16 +107,16 @@ def _open_agents(project: _Project, way: str) -> tuple[float, list[set[str]]]:
 
 
 def _list_side_by_side(clients: Sequence[Client]) -> None:
-    greeting, waiting = set(clients), {client.link.fileno(): client for client in clients}
+    in_handshake, waiting = set(clients), {client.link.fileno(): client for client in clients}
     for client in clients:
-        client.begin_greeting()
+        client.begin_handshake()
     while waiting:
         for fd in select.select(waiting, [], [])[0]:
             if not (client := waiting[fd]).read():
                 continue
-            if client in greeting:
-                greeting.remove(client)
-                client.end_greeting()
+            if client in in_handshake:
+                in_handshake.remove(client)
+                client.end_handshake()
                 client.ask("tools/list", {})
             else:
                 del waiting[fd]

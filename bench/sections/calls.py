@@ -31,13 +31,13 @@ TARGETS = (
 def measure(run: Run) -> None:
     add = run.results.add
     with all_running([Direct, *QUASAR, *run.peers]) as entrants:
-        crowds = {}
+        clients_of = {}
         for entrant in entrants:
             with run.attempt(entrant.name, P50, P99, RATE, CPU):
                 clients = [entrant.client() for _ in range(load.CLIENTS)]
                 load.saturate(clients, run.seconds(2))  # Node compiles what runs often.
-                crowds[entrant] = clients
-        for entrant, clients in run.turns(list(crowds.items())):
+                clients_of[entrant] = clients
+        for entrant, clients in run.interleaved(list(clients_of.items())):
             with run.attempt(entrant.name, P50, P99, RATE, CPU):
                 times = load.repeat(clients[0].echo, run.seconds(0.4))
                 add(P50, entrant.name, statistics.median(times))

@@ -13,8 +13,8 @@ from bench.errors import WrongReply, deadline
 from bench.peers import SUPERVISORD
 from bench.results import Metric, Target
 from bench.run import Run, running
+from bench.sandbox import Command, Sandbox, command_of, entry
 from bench.server import filler
-from bench.stage import Command, Stage, command_of, entry
 
 CTL = "quasarctl"
 STATUS = Metric("Commands", "status", "ms")
@@ -43,56 +43,56 @@ def measure(run: Run) -> None:
             (CALL, CTL, quasar.ctl("call", "echo", "text=ticket"), "ticket"),
         ]
         if run.with_peers:
-            cases.append((STATUS, SUPERVISORD, _start_supervisord(quasar.stage), "RUNNING"))
-        for metric, name, command, wanted in run.turns(cases):
+            cases.append((STATUS, SUPERVISORD, _start_supervisord(quasar.sandbox), "RUNNING"))
+        for metric, name, command, wanted in run.interleaved(cases):
             with run.attempt(name, metric):
-                seconds = load.typical(partial(quasar.stage.run, command, wanted), 0.15)
+                seconds = load.typical(partial(quasar.sandbox.run, command, wanted), 0.15)
                 run.results.add(metric, name, seconds)
-        for label in run.turns(list(_SIZES), rounds=3):
+        for label in run.interleaved(list(_SIZES), rounds=3):
             with run.attempt(label, TAIL, WHOLE_LOG):
                 _logs(run, quasar, label)
-            with run.attempt(label, ADOPT, UNDO, seconds=60), Stage() as stage:
-                _adopt(run, stage, label)
+            with run.attempt(label, ADOPT, UNDO, seconds=60), Sandbox() as sandbox:
+                _adopt(run, sandbox, label)
 
 
-def _start_supervisord(stage: Stage) -> Command:
+def _start_supervisord(sandbox: Sandbox) -> Command:
     """Its status command, once that shows the server as running."""
-    file, address = stage.home / "supervisord.conf", stage.home / "supervisord.sock"
+    file, address = sandbox.home / "supervisord.conf", sandbox.home / "supervisord.sock"
     # It keeps a program's stdin open, so the server stays.
     file.write_text(
-        f"[supervisord]\nnodaemon=true\nchildlogdir={stage.home}\n"
+        f"[supervisord]\nnodaemon=true\nchildlogdir={sandbox.home}\n"
         f"[unix_http_server]\nfile={address}\n"
         f"[supervisorctl]\nserverurl=unix://{address}\n"
         "[rpcinterface:supervisor]\n"
         "supervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface\n"
         f"[program:{SERVER}]\nstartsecs=0\ncommand={shlex.join(command_of(entry()))}\n"
     )
-    stage.spawn([install.python_program("supervisor", "supervisord"), "-c", file])
+    sandbox.spawn([install.python_program("supervisor", "supervisord"), "-c", file])
     status: Command = [install.python_program("supervisor", "supervisorctl"), "-c", file, "status"]
     with deadline(30):
-        while "RUNNING" not in load.retry(lambda: stage.run(status)):
+        while "RUNNING" not in load.retry(lambda: sandbox.run(status)):
             pass
     return status
 
 
 def _logs(run: Run, quasar: Socket, label: str) -> None:
     text = filler(_SIZES[label]) + "the end\n"
-    [folder] = quasar.stage.home.glob(".local/state/quasar/*/logs")
+    [folder] = quasar.sandbox.home.glob(".local/state/quasar/*/logs")
     Path(folder, f"{SERVER}.log").write_text(text)
     for metric, lines in ((TAIL, 50), (WHOLE_LOG, text.count("\n"))):
         command = quasar.ctl("logs", SERVER, "-n", str(lines))
-        run.results.add(metric, label, load.timed(partial(quasar.stage.run, command, "the end")))
-        if quasar.stage.run(command).count("\n") != lines:
+        run.results.add(metric, label, load.timed(partial(quasar.sandbox.run, command, "the end")))
+        if quasar.sandbox.run(command).count("\n") != lines:
             raise WrongReply(f"not {lines} lines")
 
 
-def _adopt(run: Run, stage: Stage, label: str) -> None:
+def _adopt(run: Run, sandbox: Sandbox, label: str) -> None:
     """Claude Code's file grows like this, by the history that it keeps for each project."""
     history = [{"display": filler(110), "pastedContents": {}}] * 50
     project = {"allowedTools": [], "history": history, "mcpServers": {}}
     count = _SIZES[label] // len(json.dumps({"projects": {"": project}}, indent=2))
-    file = stage.home / ".claude.json"
-    stage.write(
+    file = sandbox.home / ".claude.json"
+    sandbox.write(
         file,
         {
             "projects": {f"/home/me/project-{n}": project for n in range(count)},
@@ -100,9 +100,9 @@ def _adopt(run: Run, stage: Stage, label: str) -> None:
         },
     )
     before, adopt = file.read_bytes(), [Socket.programs / "quasarctl", "adopt", "--yes"]
-    run.results.add(ADOPT, label, load.timed(lambda: stage.run([*map(str, adopt)])))
+    run.results.add(ADOPT, label, load.timed(lambda: sandbox.run([*map(str, adopt)])))
     if not all("connect" in e["args"] for e in json.loads(file.read_text())["mcpServers"].values()):
         raise WrongReply("an entry was not adopted")
-    run.results.add(UNDO, label, load.timed(lambda: stage.run([*map(str, adopt), "--undo"])))
+    run.results.add(UNDO, label, load.timed(lambda: sandbox.run([*map(str, adopt), "--undo"])))
     if file.read_bytes() != before:
         raise WrongReply("the file was not restored")

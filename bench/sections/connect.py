@@ -24,16 +24,16 @@ TARGETS = (
 def measure(run: Run) -> None:
     bare = [str(install.QUASAR_BIN / "python"), "-c", "import socket, json"]
     with all_running([Direct, *QUASAR, *run.peers]) as entrants:
-        for entrant in run.turns(entrants):
+        for entrant in run.interleaved(entrants):
             with run.attempt(entrant.name, NEW_CLIENT):
-                times = [_visit(entrant) for _ in range(7)]
+                times = [_time_new_client(entrant) for _ in range(7)]
                 run.results.add(NEW_CLIENT, entrant.name, statistics.median(times))
             if isinstance(entrant, Bridge):
-                start = load.typical(partial(entrant.stage.run, bare), 0.1)
+                start = load.typical(partial(entrant.sandbox.run, bare), 0.1)
                 run.results.add(PYTHON, entrant.name, start)
 
 
-def _visit(entrant: Entrant) -> float:
-    seconds = load.visit(entrant.connect, lambda client: client.list_tools(OWN_TOOLS))
-    entrant.settle()  # Or this client's leaving would be charged to the next.
+def _time_new_client(entrant: Entrant) -> float:
+    seconds = load.time_new_client(entrant.connect, lambda client: client.list_tools(OWN_TOOLS))
+    entrant.wait_idle()  # Or this client's leaving would be charged to the next.
     return seconds

@@ -7,7 +7,7 @@ from bench.client import Client
 from bench.entrants import SERVER, Socket
 from bench.results import Metric, Target
 from bench.run import Run, running
-from bench.stage import entry
+from bench.sandbox import entry
 
 CPU = Metric("Client's era → server's era", "Daemon CPU a call", "µs")
 _PLAIN = ("legacy → legacy", "modern → modern")
@@ -20,11 +20,11 @@ def measure(run: Run) -> None:
     servers = {SERVER: entry(), "legacy": entry(), "modern": entry(era="modern")}
     with running(Socket(servers)) as quasar:
         daemon = quasar.own_processes()
-        for pair in run.turns([*_PLAIN, *_TRANSLATED]):
+        for pair in run.interleaved([*_PLAIN, *_TRANSLATED]):
             ours, theirs = pair.split(" → ")
             with run.attempt(pair, CPU):
                 clients = [
-                    Client(quasar.dial(), f"{theirs}__", modern=ours == "modern").greet()
+                    Client(quasar.dial(), f"{theirs}__", modern=ours == "modern").handshake()
                     for _ in range(load.CLIENTS)
                 ]
                 load.saturate(clients, 0.02)

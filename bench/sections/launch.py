@@ -18,7 +18,7 @@ TARGETS = tuple(Target(LAUNCH, way.name, "mcp-hub", 1, HUB) for way in (Socket, 
 
 def measure(run: Run) -> None:
     kinds: list[type[Entrant]] = [Direct, *QUASAR, *run.peers]
-    for kind in run.turns(kinds):
+    for kind in run.interleaved(kinds):
         with contextlib.closing(kind()) as entrant, run.attempt(kind.name, LAUNCH):
             run.results.add(LAUNCH, kind.name, _first_answer(entrant))
 
@@ -26,7 +26,7 @@ def measure(run: Run) -> None:
 def _first_answer(entrant: Entrant) -> float:
     start = perf_counter()
     if isinstance(entrant, Bridge):  # As under an agent, the bridge starts the daemon.
-        entrant.stage.callback(entrant.stage.run, entrant.ctl("down"))
+        entrant.sandbox.callback(entrant.sandbox.run, entrant.ctl("down"))
     else:
         entrant.launch()
     load.retry(lambda: entrant.client().echo())

@@ -43,15 +43,15 @@ def measure(run: Run) -> None:
                 for place, entrant in enumerate(entrants)
                 if size in _COMPARED or entrant.name not in ANY_PEER
             ]
-            for place in run.turns(places, rounds=5 if size == 1 else 3):
+            for place in run.interleaved(places, rounds=5 if size == 1 else 3):
                 entrant = entrants[place]
                 if (metric, entrant.name) in run.results.failures:
                     continue
                 with run.attempt(entrant.name, metric, seconds=15):
                     with contextlib.closing(entrant.connect()) as client:
-                        seconds = time_message(client.greet(), kind, size * _MB)
+                        seconds = time_message(client.handshake(), kind, size * _MB)
                     run.results.add(metric, entrant.name, seconds)
-                    entrant.settle()
+                    entrant.wait_idle()
                 if (metric, entrant.name) in run.results.failures:
                     entrant.close()  # It may have lost its server, and must not fail the next row.
                     entrants[place] = spares.enter_context(running(type(entrant)()))

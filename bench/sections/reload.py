@@ -13,7 +13,7 @@ from bench.errors import Failed
 from bench.peers import HUB, McpHub
 from bench.results import Metric, Target
 from bench.run import Run, running
-from bench.stage import entry
+from bench.sandbox import entry
 
 FIRST = Metric("Saving the file", "First save to its effect", "ms")
 NEXT = Metric("Saving the file", "Next save to its effect", "ms")
@@ -31,7 +31,7 @@ def measure(run: Run) -> None:
     kinds = [Socket, McpHub] if run.with_peers else [Socket]
     disturbed = dict.fromkeys(kinds, 0)
     # A new gateway for each round, since Quasar looks more often for a while after a save.
-    for number, kind in enumerate(run.turns(kinds, rounds=7)):
+    for number, kind in enumerate(run.interleaved(kinds, rounds=7)):
         with running(kind()) as entrant, run.attempt(kind.name, FIRST, NEXT, HALF):
             client = entrant.client()
             for metric in (FIRST, NEXT):
@@ -45,7 +45,7 @@ def measure(run: Run) -> None:
 
 def save(entrant: Entrant, client: Client, tag: str) -> float:
     document = entrant.document({**entrant.servers, SERVER: entry(tag=tag)})
-    entrant.stage.write(entrant.config, document)
+    entrant.sandbox.write(entrant.config, document)
     return load.timed(lambda: load.until_tagged(client, tag))
 
 

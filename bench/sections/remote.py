@@ -21,7 +21,9 @@ def measure(run: Run) -> None:
     with running(Http()) as far:
         entry = {"url": f"http://127.0.0.1:{far.port}/mcp/{SERVER}", "headers": far.headers}
         with running(Socket({SERVER: entry})) as near:
-            for name, entrant in run.turns([("straight to it", far), ("through Quasar", near)]):
+            for name, entrant in run.interleaved(
+                [("straight to it", far), ("through Quasar", near)]
+            ):
                 with run.attempt(name, P50, RATE, LARGE):
                     clients = [entrant.client() for _ in range(load.CLIENTS)]
                     run.results.add(P50, name, load.typical(clients[0].echo, run.seconds(0.2)))

@@ -11,8 +11,8 @@ from bench.client import Client
 from bench.entrants import SERVER, Socket
 from bench.results import Metric, Target
 from bench.run import Run
+from bench.sandbox import entry
 from bench.sections.reload import save
-from bench.stage import entry
 
 _TOOLS_EACH, _CLIENTS_EACH = 50, 5
 _TENTH, _FULL = "100 clients, 20 servers, 1,000 tools", "1,000 clients, 200 servers, 10,000 tools"
@@ -43,7 +43,7 @@ TARGETS = (
 
 
 def measure(run: Run) -> None:
-    for label in run.turns(list(_SERVERS), rounds=3):
+    for label in run.interleaved(list(_SERVERS), rounds=3):
         names = [SERVER, *(f"s{number}" for number in range(1, _SERVERS[label]))]
         with (
             contextlib.closing(Socket(dict.fromkeys(names, entry(tools=_TOOLS_EACH)))) as quasar,
@@ -58,8 +58,8 @@ def _measure(run: Run, label: str, quasar: Socket) -> None:
 
     def wait_for_all(tag: str) -> None:
         for name in quasar.servers:
-            scout.prefix = f"{name}__"
-            load.until_tagged(scout, tag)
+            probe.prefix = f"{name}__"
+            load.until_tagged(probe, tag)
 
     def connect_all() -> None:
         for name in list(quasar.servers) * _CLIENTS_EACH:
@@ -70,14 +70,14 @@ def _measure(run: Run, label: str, quasar: Socket) -> None:
     clients: list[Client] = []
     start = perf_counter()
     quasar.launch()
-    scout = load.retry(quasar.client)
+    probe = load.retry(quasar.client)
     wait_for_all("")
     note(START, perf_counter() - start)
     daemon = usage.tree(quasar.pid)[:1]
     note(START_CPU, usage.cpu_seconds(daemon))
 
     for metric in (FIRST_LIST, LIST):
-        note(metric, load.timed(partial(scout.list_tools, len(quasar.servers) * _TOOLS_EACH)))
+        note(metric, load.timed(partial(probe.list_tools, len(quasar.servers) * _TOOLS_EACH)))
     before = usage.cpu_seconds(daemon)
     note(CONNECT, load.timed(connect_all))
     note(CONNECT_CPU, usage.cpu_seconds(daemon) - before)
@@ -85,11 +85,11 @@ def _measure(run: Run, label: str, quasar: Socket) -> None:
     calls, _ = load.saturate(clients, run.seconds(0.5))
     note(CALL_CPU, (usage.cpu_seconds(daemon) - before) / calls)
     note(MEMORY, usage.resident(daemon))
-    note(STATUS, load.timed(lambda: quasar.stage.run(quasar.ctl("status"), "ready")))
+    note(STATUS, load.timed(lambda: quasar.sandbox.run(quasar.ctl("status"), "ready")))
 
     note(ONE, save(quasar, clients[0], "one"))
     changed = dict.fromkeys(quasar.servers, entry(tools=_TOOLS_EACH, tag="all"))
     before = usage.cpu_seconds(daemon)
-    quasar.stage.write(quasar.config, quasar.document(changed))
+    quasar.sandbox.write(quasar.config, quasar.document(changed))
     note(ALL, load.timed(lambda: wait_for_all("all")))
     note(ALL_CPU, usage.cpu_seconds(daemon) - before)

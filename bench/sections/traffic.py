@@ -27,12 +27,12 @@ TARGETS = tuple(
 
 def measure(run: Run) -> None:
     with all_running([Direct, *QUASAR]) as entrants:
-        for entrant in run.turns(entrants):
+        for entrant in run.interleaved(entrants):
             with (
                 run.attempt(entrant.name, *_STORMS.values(), READ),
                 contextlib.closing(entrant.connect()) as client,
             ):
-                client.greet().echo()
+                client.handshake().echo()
                 for steps, metric in _STORMS.items():
                     run.results.add(metric, entrant.name, load.timed(partial(storm, client, steps)))
                 run.results.add(READ, entrant.name, load.typical(partial(_read, client), 0.1))

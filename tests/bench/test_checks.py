@@ -33,7 +33,7 @@ class Meddler:
 @pytest.fixture
 def client():
     with contextlib.closing(Direct()) as direct:
-        yield Client(direct.dial()).greet()
+        yield Client(direct.dial()).handshake()
 
 
 def swap(old, new):

@@ -23,9 +23,9 @@ def main():
     os.environ.clear()
     os.environ.update(HOME=str(home), PATH=os.defpath)
     print(f"Soaking for {options.seconds:g} s with seed {options.seed}, in {home}", flush=True)
-    books = trio.run(soak, Workspace(home / "project"), options.seconds, options.seed)
-    print(books.report())
-    if not books.clean:
+    findings = trio.run(soak, Workspace(home / "project"), options.seconds, options.seed)
+    print(findings.report())
+    if not findings.clean:
         sys.exit(f"The soak failed. Its logs are kept in {home}")
     shutil.rmtree(home)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import trio
 
 from quasard.wire import codes
-from tests.soak import books, links
+from tests.soak import findings, links
 from tests.soak.stage import ASKING, SERVERS, SPARED
 from tests.support.agent import LEGACY, META, MODERN
 
@@ -42,7 +42,7 @@ async def keep_calling(stage, connect, modern, dice, end):
             await talk.run(end)
         except* OSError:
             talk.cut()
-        talk.close_books()
+        talk.record_unanswered()
         await trio.sleep(dice.uniform(0.05, 0.3))
 
 
@@ -50,7 +50,7 @@ class Conversation:
     """One connection's life."""
 
     def __init__(self, stage, connect, modern, dice):
-        self.stage, self.books, self.dice = stage, stage.books, dice
+        self.stage, self.findings, self.dice = stage, stage.findings, dice
         self.connect, self.modern = connect, modern
         self.view = dice.choice([None, dice.choice(SERVERS)])
         self.folder = dice.choice(stage.folders)
@@ -98,19 +98,19 @@ class Conversation:
             if self.open and dice.random() < 0.1:
                 identifier = dice.choice(list(self.open))
                 self.cancelled[identifier] = self.open.pop(identifier)
-                self.books.counts["cancelled"] += 1
+                self.findings.counts["cancelled"] += 1
                 cancel = {"method": "notifications/cancelled", "params": {"requestId": identifier}}
                 await self.link.send({"jsonrpc": "2.0", **cancel})
 
     async def stall(self):
         """Asks for more than limits.queueBytes, or for less, and does not read for a while."""
-        self.books.faults["a client stops reading"] += 1
+        self.findings.faults["a client stops reading"] += 1
         self.deaf_until = trio.current_time() + self.dice.uniform(0.5, 2)
         for _ in range(self.dice.choice([3, 15])):
             await self.call(size=100_000)
 
     async def vanish(self):
-        self.books.faults["a client vanishes"] += 1
+        self.findings.faults["a client vanishes"] += 1
         await self.call(seconds=0.3)
         await trio.sleep(self.dice.uniform(0, 0.1))
         self.fate = "left by their client"
@@ -123,7 +123,7 @@ class Conversation:
         params = {"name": "echo" if self.view else f"{server}__echo"}
         params["arguments"] = arguments | {"token": token, "ask": ask}
         self.tokens.add(token)
-        self.books.counts["made"] += 1
+        self.findings.counts["made"] += 1
         await self.send(Request("tools/call", params, trio.current_time(), server, token))
 
     async def send(self, request):
@@ -146,7 +146,7 @@ class Conversation:
                 continue
             if self.open.pop(identifier, None):
                 self.cancelled[identifier] = oldest
-                self.breach(books.UNANSWERED, oldest)
+                self.breach(findings.UNANSWERED, oldest)
 
     def cut(self):
         """The connection has ended. Only the daemon's end or a stall may do that."""
@@ -155,21 +155,25 @@ class Conversation:
             if self.excused(self.began) and not (self.connect is links.bridge and self.shaken):
                 self.fate = "ended with their connection"
             else:
-                self.breach(books.UNANSWERED, f"the connection ended, with {len(self.open)} open")
+                self.breach(
+                    findings.UNANSWERED, f"the connection ended, with {len(self.open)} open"
+                )
 
-    def close_books(self):
+    def record_unanswered(self):
         for request in self.open.values():
             if self.fate is None:
-                self.breach(books.UNANSWERED, request)
+                self.breach(findings.UNANSWERED, request)
             elif request.token is not None:
-                self.books.counts[self.fate] += 1
+                self.findings.counts[self.fate] += 1
 
     def excused(self, since):
         return self.deaf_until or self.stage.last_outage >= since
 
     def breach(self, promise, what):
         era = "modern" if self.modern else "legacy"
-        self.books.breach(promise, f"{era} {self.connect.__name__} to {self.view or 'all'}: {what}")
+        self.findings.breach(
+            promise, f"{era} {self.connect.__name__} to {self.view or 'all'}: {what}"
+        )
 
     def take(self, message):
         method, params = message.get("method"), message.get("params")
@@ -179,7 +183,7 @@ class Conversation:
             owner = self.open.get(params["progressToken"])
             owner = owner or self.cancelled.get(params["progressToken"])
             if owner is None or owner.token != params["message"]:
-                self.breach(books.MISDELIVERED, message)
+                self.breach(findings.MISDELIVERED, message)
         elif method == "elicitation/create":
             reply = {"jsonrpc": "2.0", "id": message["id"], "result": self.answer(message)}
             self.nursery.start_soon(self.link.send, reply)
@@ -187,14 +191,14 @@ class Conversation:
             self.take_reply(message["id"], message)
 
     def answer(self, question):
-        self.books.counts["questions put to a client"] += 1
+        self.findings.counts["questions put to a client"] += 1
         if question["params"]["message"] not in self.tokens:
-            self.breach(books.MISDELIVERED, question)
+            self.breach(findings.MISDELIVERED, question)
         return {"action": "accept", "content": {"answered": question["params"]["message"]}}
 
     def take_reply(self, identifier, reply):
         if identifier in self.answered:
-            self.breach(books.ANSWERED_TWICE, reply)
+            self.breach(findings.ANSWERED_TWICE, reply)
             return
         self.answered.add(identifier)
         if identifier in self.cancelled:
@@ -202,7 +206,7 @@ class Conversation:
         request = self.open.pop(identifier, None)
         self.changed.set()
         if request is None:
-            self.breach(books.MISDELIVERED, reply)
+            self.breach(findings.MISDELIVERED, reply)
         elif request.token is None:
             self.shaken = "result" in reply
         elif "error" in reply:
@@ -216,16 +220,16 @@ class Conversation:
             self.shaken = True
             said = json.loads(result["content"][0]["text"])
             if {said["token"], said.get("answered", request.token)} != {request.token}:
-                self.breach(books.MISDELIVERED, (request.token, reply))
-            self.books.counts["answered with a result"] += 1
-            self.books.slowest = max(self.books.slowest, trio.current_time() - request.began)
+                self.breach(findings.MISDELIVERED, (request.token, reply))
+            self.findings.counts["answered with a result"] += 1
+            self.findings.slowest = max(self.findings.slowest, trio.current_time() - request.began)
 
     def take_error(self, request, error):
         kind = ERRORS.get(error["code"]) or error["message"][:60]
-        self.books.counts[f"answered with error {error['code']}: {kind}"] += 1
+        self.findings.counts[f"answered with error {error['code']}: {kind}"] += 1
         if error["code"] in NOT_RUN:
-            self.books.not_run[request.token] = error["message"], request.params["arguments"]
+            self.findings.not_run[request.token] = error["message"], request.params["arguments"]
         # A bridge keeps such a call for the next daemon.
         kept = self.connect is links.bridge and error["code"] == codes.SHUTTING_DOWN
         if kept or (request.server in SPARED and not self.excused(request.began)):
-            self.breach(books.FAILED, (request.token, error))
+            self.breach(findings.FAILED, (request.token, error))

@@ -7,16 +7,16 @@ import random
 
 import trio
 
-from tests.soak import books, links, stage
+from tests.soak import findings, links, stage
 from tests.soak.clients import keep_calling
 
 CLIENTS = [links.socket] * 26 + [links.bridge] * 14 + [links.http] * 10
 SLACK = {
     # Each remote server may or may not have a connection kept alive at that moment.
-    "descriptors": (books.DESCRIPTORS, len(stage.REMOTE)),
+    "descriptors": (findings.DESCRIPTORS, len(stage.REMOTE)),
     # Bounded caches fill, and a rare path may import a module.
-    "blocks": (books.MEMORY, 8000),
-    "trimmed": (books.MEMORY, 4 * 2**20),
+    "blocks": (findings.MEMORY, 8000),
+    "trimmed": (findings.MEMORY, 4 * 2**20),
 }
 
 
@@ -37,10 +37,10 @@ async def soak(workspace, seconds, seed, *, daemon="gauged.py", patience=60):
             await scene.see_gone(workspace.processes)
         for remote in scene.remotes.values():
             remote.stop()
-    scene.books.audit(scene.runs())
+    scene.findings.audit(scene.runs())
     for after in workspace.log().split("hit a bug")[1:]:
-        scene.books.breach(books.BUGS, after)
-    return scene.books
+        scene.findings.breach(findings.BUGS, after)
+    return scene.findings
 
 
 async def _round(scene, dice, seconds, *, daemon_dies=False):
@@ -60,7 +60,7 @@ async def _round(scene, dice, seconds, *, daemon_dies=False):
 
 async def _measure(scene):
     """With no client left and only fresh processes, so that like meets like."""
-    found = scene.books.at_rest
+    found = scene.findings.at_rest
     most = found[0]["descriptors"] + SLACK["descriptors"][1] if found else math.inf
     await scene.control("reload")
     await scene.control("restart", names=[])
@@ -78,4 +78,4 @@ async def _measure(scene):
     for measure, (promise, slack) in SLACK.items():
         before, after = found[0][measure], found[-1][measure]
         if after > before + slack:
-            scene.books.breach(promise, f"{measure}: {before:,} became {after:,}")
+            scene.findings.breach(promise, f"{measure}: {before:,} became {after:,}")

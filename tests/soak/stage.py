@@ -15,7 +15,7 @@ import trio
 
 from quasard.client import launch
 from quasard.client.blocking import Disconnected, NoDaemon, RpcError
-from tests.soak import books
+from tests.soak import findings
 from tests.soak.links import TOKEN
 from tests.support.harness import alive, until
 from tests.upstream.remote.mock_remote import MockRemote
@@ -51,7 +51,7 @@ class Stage:
     def __init__(self, workspace, script, patience):
         self.workspace, self.patience = workspace, patience
         self.quasard = [sys.executable, "-P", Path(__file__).with_name(script)]
-        self.books = books.Books()
+        self.findings = findings.Findings()
         self.record = workspace.folder / "ran"
         self.record.touch()
         self.folders = [str(workspace.folder), str(workspace.config.parent)]
@@ -109,7 +109,7 @@ class Stage:
         for process in find():
             with contextlib.suppress(psutil.NoSuchProcess):
                 if process.is_running() and alive(process.pid):
-                    self.books.breach(books.LEFT, process.cmdline())
+                    self.findings.breach(findings.LEFT, process.cmdline())
                     process.kill()
 
     def runs(self):
@@ -124,7 +124,7 @@ class Stage:
                 if wake > end:
                     return
                 await trio.sleep_until(wake)
-                self.books.faults[fault.__name__.replace("_", " ")] += 1
+                self.findings.faults[fault.__name__.replace("_", " ")] += 1
                 await fault(self, dice)
 
     async def some_process(self, dice):

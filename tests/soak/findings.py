@@ -24,7 +24,7 @@ MEASURES = {
 }
 
 
-class Books:
+class Findings:
     def __init__(self):
         self.counts = Counter()
         self.faults = Counter()

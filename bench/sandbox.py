@@ -38,7 +38,9 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-class Stage(contextlib.ExitStack):
+class Sandbox(contextlib.ExitStack):
+    """Owns a scratch home and the processes started in it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.home = Path(tempfile.mkdtemp(prefix="bench-"))
@@ -73,12 +75,12 @@ class Stage(contextlib.ExitStack):
             finally:
                 process.kill()
         if process.returncode:
-            raise Failed(f"exit status {process.returncode}: {output[-100:]}{self.last_words()}")
+            raise Failed(f"exit status {process.returncode}: {output[-100:]}{self.log_tail()}")
         if expect not in output:
             raise WrongReply(f"wanted {expect!r} in {output!r:.100}")
         return output
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return Path(self._log.name).read_text(errors="replace")[-300:]
 
     def _open(self, command: Command, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
