@@ -11,6 +11,10 @@ import stat
 import sys
 from _blake2 import blake2b  # hashlib would load OpenSSL.
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 PROJECT_FOLDER = ".quasar"
 _FILE = os.path.join(PROJECT_FOLDER, "mcp.json")
 _LONGEST_SOCKET_PATH = 103  # sun_path on macOS, less its NUL; Linux has four bytes more.
@@ -60,7 +64,7 @@ def _canonical(config: str) -> str:
 
 
 class Places:
-    """The sockets, lock, logs and records of the daemon that serves `config`."""
+    """The paths of the sockets, lock, logs and records of the daemon that serves `config`."""
 
     def __init__(self, config: str) -> None:
         self.config = _canonical(config)
@@ -110,9 +114,9 @@ def make_private(folder: str) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
     if sys.platform != "win32":  # There, the profile's access list is inherited.
         link, target = os.lstat(folder), os.stat(folder)
-        if strangers := {link.st_uid, target.st_uid} - {os.geteuid()}:
+        if others := {link.st_uid, target.st_uid} - {os.geteuid()}:
             raise PermissionError(
-                f"{folder} belongs to another user (uid {strangers.pop()}); remove it and try again"
+                f"{folder} belongs to another user (uid {others.pop()}); remove it and try again"
             )
         if stat.S_IMODE(target.st_mode) != 0o700:
             os.chmod(folder, 0o700)
@@ -142,16 +146,31 @@ def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def write_private(path: str, data: bytes) -> None:
-    """Replace `path` in one step, so that a reader or a full disk never meets half a file."""
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+def write_private(
+    path: str,
+    data: bytes,
+    *,
+    fsync: bool = False,
+    before_replace: Callable[[str], None] | None = None,
+) -> None:
+    """Replace `path` atomically, so that a reader never sees half a file, even on a full disk.
+
+    The new file has mode 600. `before_replace` gets the path of the finished temporary file; if
+    it raises, `path` stays as it was.
+    """
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(draft, "xb", opener=open_private) as file:
+        with open(temporary, "xb", opener=open_private) as file:
             file.write(data)
-        os.replace(draft, path)
+            if fsync:
+                file.flush()
+                os.fsync(file.fileno())
+        if before_replace is not None:
+            before_replace(temporary)
+        os.replace(temporary, path)
     finally:
-        if os.path.exists(draft):
-            os.unlink(draft)
+        if os.path.exists(temporary):
+            os.unlink(temporary)
 
 
 def launcher(script: str) -> list[str]:
@@ -164,7 +183,7 @@ def launcher(script: str) -> list[str]:
     ]
     called_from, called_as = os.path.split(os.path.abspath(sys.argv[0]))
     if called_as.removesuffix(".exe") in _MODULES:
-        # Installers put a lasting link on PATH, to a folder that they may replace.
+        # Installers put a stable symlink on PATH, to a folder that an upgrade may replace.
         folders.insert(0, called_from)
     for folder in folders:
         path = os.path.join(folder, script + (".exe" if sys.platform == "win32" else ""))

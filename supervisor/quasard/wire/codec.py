@@ -1,7 +1,7 @@
-"""JSON one level at a time, so that payloads pass as the bytes that they came as.
+"""Parses JSON one level at a time, so that payloads are forwarded as their original bytes.
 
-msgspec refuses lone surrogate escapes and NaN, which real servers write and real clients
-accept, so each direction has a slow path through the standard library for those alone.
+msgspec refuses lone surrogate escapes and NaN, which real servers write and real clients accept, so
+each direction has a slow path through the standard library for those alone.
 """
 
 from __future__ import annotations
@@ -17,12 +17,14 @@ from msgspec import Raw
 Message: TypeAlias = dict[str, Any]
 
 NULL = Raw(b"null")
+BOM = b"\xef\xbb\xbf"
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_elements = msgspec.json.Decoder(list[Raw]).decode
 _decode = msgspec.json.Decoder().decode
 _encoder = msgspec.json.Encoder()
 _scan = json.JSONDecoder(parse_int=len).raw_decode
+_BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -31,6 +33,8 @@ class Malformed(ValueError):
 
 
 class TooDeep(Malformed):
+    """JSON that is nested more deeply than the parser allows."""
+
     def __init__(self) -> None:
         super().__init__("it is nested too deeply; the limit is at least 900 levels")
 
@@ -105,6 +109,14 @@ def encode_line(value: Any) -> bytes:
         return _encoder.encode_lines((value,))
     except UnicodeEncodeError:
         return _encode_escaped(value) + b"\n"
+
+
+def one_line(data: bytes) -> bytes:
+    """JSON text with spaces for its line breaks; the same object if it has none.
+
+    Valid JSON has line breaks only between tokens, so its meaning does not change.
+    """
+    return data.translate(_BREAKS_TO_SPACES) if b"\n" in data or b"\r" in data else data
 
 
 def canonical(value: Any) -> str:

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from io import BytesIO
 
-_EDGE = 4096
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+EDGE_BYTES = 4096  # How much is kept of each end of an oversize line.
+
+
+def message_line(fields: dict[str, Any]) -> bytes:
+    """A JSON-RPC message as one line, for clients that cannot afford to import `codec`."""
+    return json.dumps({"jsonrpc": "2.0", **fields}).encode() + b"\n"
 
 
 class Oversize:
@@ -17,9 +27,11 @@ class Oversize:
 
 
 class Framer:
+    """Owns the unfinished last line of one stream."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        # It gives up its bytes without a copy. Fresh memory is most of what a long line costs.
+        # BytesIO returns its bytes without a copy, and allocation is most of a long line's cost.
         self._kept = BytesIO()
         self._size = 0
         self._head: bytes | None = None
@@ -48,8 +60,8 @@ class Framer:
         if self._size > self.limit + 1 or self._head is not None:
             kept, self._kept = self._kept.getvalue(), BytesIO()
             if self._head is None:
-                self._head = kept[:_EDGE]
-            self._kept.write(kept[-_EDGE:])
+                self._head = kept[:EDGE_BYTES]
+            self._kept.write(kept[-EDGE_BYTES:])
 
     def _take(self) -> bytes | Oversize:
         kept = self._kept.getvalue()

@@ -19,7 +19,7 @@ _IDENTIFICATION_ONLY = 0x00100000 | 0x00010000
 
 
 class Connection:
-    """One thread may read while another writes, which takes overlapped calls."""
+    """Owns a blocking pipe to the daemon. Overlapped I/O lets two threads read and write."""
 
     def __init__(self, address: str) -> None:
         self._handle = _open(address)
@@ -48,8 +48,7 @@ class Connection:
     def close(self) -> None:
         handle, self._handle = self._handle, _winapi.NULL
         if handle:
-            api.status("kernel32", "CancelIoEx", ctypes.c_void_p(handle), None)
-            _winapi.CloseHandle(handle)
+            api.cancel_and_close(handle)
 
 
 def _open(address: str) -> int:

@@ -1,4 +1,4 @@
-"""What a request is aimed at, and what its body holds."""
+"""Parses a request's URL and its JSON-RPC body."""
 
 from __future__ import annotations
 
@@ -9,15 +9,23 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from attrs import frozen
 
 from quasard.listeners.http.requests import Refusal
-from quasard.listeners.http.response import one_line
 from quasard.wire import lines
-from quasard.wire.codec import Malformed, Message, elements, load, members, members_at
-
-_BOM = b"\xef\xbb\xbf"
+from quasard.wire.codec import (
+    BOM,
+    Malformed,
+    Message,
+    elements,
+    load,
+    members,
+    members_at,
+    one_line,
+)
 
 
 @frozen
 class Target:
+    """What a request's URL selects: the metrics or a view, and the client's folder and name."""
+
     metrics: bool = False
     server: str | None = None
     folder: str | None = None
@@ -67,13 +75,14 @@ class Posted:
 
 def read(body: bytes) -> Posted | list[Posted]:
     """The message or the batch in a POST, with no line break left: servers read by lines."""
-    body = body.removeprefix(_BOM)
+    body = body.removeprefix(BOM)
     try:
         try:
             message = members(body)
         except Malformed as error:
             return _batch(body, error)
-        # Only after parsing, or a break inside a string, which is an error, would become a space.
+        # Replace line breaks only after parsing. A raw break inside a string is an error, which a
+        # space would hide.
         line = one_line(body)
         return Posted(message if line is body else members(line), line)
     except Malformed as error:

@@ -8,21 +8,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from quasard.wire.framing import Framer, Oversize
+from quasard.wire.codec import BOM
+from quasard.wire.framing import EDGE_BYTES, Framer, Oversize
 
 _FIELD_BYTES = len(b"data: ")
-_EDGE_BYTES = 4096
-_BOM = b"\xef\xbb\xbf"
 
 
 class Event(NamedTuple):
+    """One server-sent event."""
+
     kind: bytes
     data: bytes | Oversize
     id: bytes = b""  # Only if it has one of its own.
 
 
-class Events:
-    """One stream, across the responses that resume it."""
+class EventParser:
+    """Owns the parse state and last event id of one stream, across the responses that resume it."""
 
     def __init__(self, limit: int) -> None:
         self.last_id = b""
@@ -31,7 +32,7 @@ class Events:
         self.restart()
 
     def restart(self) -> None:
-        """A new response begins. An event that the last one left unfinished never happened."""
+        """Start on a new response, and discard any event that the last one left unfinished."""
         self._lines = Framer(self._limit + _FIELD_BYTES)
         self._after_return = False
         self._first = True
@@ -59,7 +60,7 @@ class Events:
                     self._overflow(line.head[5:], line.tail, line.size - _FIELD_BYTES)
                 continue
             if self._first:
-                line, self._first = line.removeprefix(_BOM), False
+                line, self._first = line.removeprefix(BOM), False
             if line != b"\n":
                 name, _, value = line[:-1].partition(b":")
                 self._field(name, value.removeprefix(b" "))
@@ -89,7 +90,7 @@ class Events:
     def _overflow(self, head: bytes, tail: bytes, size: int) -> None:
         if self._oversize is None:
             kept, self._data = self._data, bytearray()
-            front = bytes(kept[:_EDGE_BYTES]) + head[:_EDGE_BYTES]
-            self._oversize = Oversize(front, bytes(kept[-_EDGE_BYTES:]), len(kept))
-        self._oversize.tail = (self._oversize.tail + tail[-_EDGE_BYTES:])[-_EDGE_BYTES:]
+            front = bytes(kept[:EDGE_BYTES]) + head[:EDGE_BYTES]
+            self._oversize = Oversize(front, bytes(kept[-EDGE_BYTES:]), len(kept))
+        self._oversize.tail = (self._oversize.tail + tail[-EDGE_BYTES:])[-EDGE_BYTES:]
         self._oversize.size += size
