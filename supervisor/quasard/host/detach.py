@@ -22,7 +22,7 @@ def start_daemon(places: Places, *, environ: Mapping[str, str] | None) -> Callab
     result gives None while a daemon may still come up, and then the reason why none will.
     """
     # Imported here, so that a bridge that finds its daemon running starts faster.
-    from quasard.host import environment, service
+    from quasard.host import environment, service, variables
 
     places.prepare()
     if unit := service.installed(places):
@@ -38,7 +38,7 @@ def start_daemon(places: Places, *, environ: Mapping[str, str] | None) -> Callab
     command = [*module_command("quasard.daemon.main"), "--config", places.config, "--background"]
     if environ is None:
         return _launch(places, [*command, "--login-env"], environment.session_only(os.environ))
-    return _launch(places, command, environment.cleaned(environ))
+    return _launch(places, command, variables.cleaned(environ))
 
 
 def _launch(places: Places, command: list[str], env: dict[str, str]) -> Callable[[], str | None]:

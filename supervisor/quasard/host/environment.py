@@ -9,26 +9,13 @@ import sys
 from collections.abc import Mapping
 
 from quasard.host.paths import Places, write_private
+from quasard.host.variables import cleaned
 
 if sys.platform == "win32":
     from quasard.host.windows.login import SESSION_VARIABLES, STANDARD_PATH, login_environment
 else:
     from quasard.host.posix.login import SESSION_VARIABLES, STANDARD_PATH, login_environment
 
-#: Set in every process of a server's tree, so that one that left the session is still found.
-TREE_VARIABLE = "QUASAR_TREE"
-
-_NOT_FOR_SERVERS = frozenset(
-    {TREE_VARIABLE, "QUASAR_CONFIG"}
-    # Variables that describe one shell, and are wrong for any other process.
-    | {"_", "SHLVL", "PWD", "OLDPWD"}
-    # What a service manager tells the daemon; podman, for one, would act on it.
-    | {"NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FDS"}
-    | {"LISTEN_FDNAMES", "JOURNAL_STREAM", "INVOCATION_ID", "SYSTEMD_EXEC_PID", "MANAGERPID"}
-    | {"MEMORY_PRESSURE_WATCH", "MEMORY_PRESSURE_WRITE", "XPC_SERVICE_NAME"}
-    | {f"{kind}_DIRECTORY" for kind in ("RUNTIME", "STATE", "CACHE", "LOGS", "CONFIGURATION")}
-    | {"CREDENTIALS_DIRECTORY"}
-)
 #: The variables that decide which `python` or `npx` a command means.
 INTERPRETER_VARIABLES = ("PATH", "VIRTUAL_ENV")
 _FORMAT = 1
@@ -70,10 +57,6 @@ def record_workspace(places: Places, environ: Mapping[str, str]) -> None:
     """Remember what `python` and `npx` mean in this person's shell, for later starts without it."""
     if not places.is_users:
         _write(places, "workspace", environ)
-
-
-def cleaned(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if name not in _NOT_FOR_SERVERS}
 
 
 def session_only(environ: Mapping[str, str]) -> dict[str, str]:

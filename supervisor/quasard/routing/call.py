@@ -56,9 +56,14 @@ class Call:
     _edit_reply: Callable[[Message], Message] | None = None
 
     def __init__(
-        self, client: Client, method: str, message: Message, params: Message, deliver: Deliver,
+        self,
+        client: Client,
+        method: str,
+        message: Message,
+        params: Message,
+        deliver: Deliver,
         size: int = 0,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.client = client
         self.method = method
         self.message = message

@@ -20,7 +20,7 @@ def deliver(link: Link, line: bytes | Oversize, limit: int, during: int | None =
     except TooDeep as error:
         return _refuse(link, line, error, limit)
     except Malformed as error:
-        return _mend(link, line, error, limit, during)
+        return _salvage(link, line, error, limit, during)
     try:
         # Hand-written servers answer each notification with an error that has no id.
         return b"" if link.receive(message, during) or "jsonrpc" in message else line
@@ -28,7 +28,7 @@ def deliver(link: Link, line: bytes | Oversize, limit: int, during: int | None =
         return f"a message was dropped: {error}".encode()
 
 
-def _mend(link: Link, line: bytes, error: Malformed, limit: int, during: int | None) -> bytes:
+def _salvage(link: Link, line: bytes, error: Malformed, limit: int, during: int | None) -> bytes:
     if line.startswith(b"[{") and b'"jsonrpc"' in line:
         try:
             items = [bytes(item) for item in elements(line)]
@@ -41,8 +41,8 @@ def _mend(link: Link, line: bytes, error: Malformed, limit: int, during: int | N
     if found := lines.salvage(line):
         junk, message = found
         return junk if link.receive(message, during) else line
-    spoiled_message = b'"jsonrpc"' in line and lines.identify(line)[0] is not None
-    return _refuse(link, line, error, limit) if spoiled_message else line
+    damaged_message = b'"jsonrpc"' in line and lines.identify(line)[0] is not None
+    return _refuse(link, line, error, limit) if damaged_message else line
 
 
 def _refuse(link: Link, line: bytes | Oversize, error: Malformed | None, limit: int) -> bytes:

@@ -19,7 +19,7 @@ _COMPLAINT = re.compile(r"error|exception|fatal|cannot|can't|not found|missing|r
 
 
 class RotatedFile:
-    """`path` and the older `path.1`, which together stay within the limit."""
+    """Owns `path` and the older `path.1`, which together stay within the limit."""
 
     def __init__(self, path: str, limit: Callable[[], int]) -> None:
         self.path = path
@@ -44,14 +44,14 @@ class RotatedFile:
 
 
 class ServerLog:
-    """One server's stderr, with the daemon's notes on it in between."""
+    """Owns one server's log, which has its stderr and the daemon's notes, and the log's tail."""
 
     def __init__(self, name: str, file: RotatedFile) -> None:
         self.name = name
         self.path = file.path
         self.masker = Masker()
-        self.gathering = False  # While set, entries wait in `gathered` for one `flush`.
-        self.gathered: list[bytes] = []
+        self._batching = False
+        self._batch: list[bytes] = []
         self._file = file
         self._tail = b""
         self._run_tail = b""
@@ -99,11 +99,19 @@ class ServerLog:
     def _write(self, lines: bytes) -> None:
         stamp = time.strftime("%Y-%m-%d %H:%M:%S ").encode()
         stamped = stamp + lines.replace(b"\n", b"\n" + stamp) + b"\n"
-        if self.gathering:
-            self.gathered.append(stamped)
+        if self._batching:
+            self._batch.append(stamped)
         else:
             self._file.append(stamped)
 
-    def flush(self) -> None:
-        self._file.append(b"".join(self.gathered))
-        self.gathered.clear()
+    def begin_batch(self) -> None:
+        """Keep entries back, so that a flood of them costs one write."""
+        self._batching = True
+
+    def end_batch(self) -> int:
+        """Write the entries that were kept back, and return how many there were."""
+        self._batching, count = False, len(self._batch)
+        if count:
+            self._file.append(b"".join(self._batch))
+            self._batch.clear()
+        return count

@@ -15,6 +15,8 @@ _QUOTINGS: tuple[Callable[[str], str], ...] = (
 
 
 class Masker:
+    """Owns the spellings of one server's secrets."""
+
     def __init__(self) -> None:
         self._forms: list[bytes] = []
 

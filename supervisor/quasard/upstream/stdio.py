@@ -23,7 +23,7 @@ from quasard.wire.link import Exit, Link
 from quasard.wire.tap import Direction, Tap
 
 _STDERR_READ = 16 * 1024
-_LAST_WORDS_SECONDS = 0.5
+_LAST_OUTPUT_SECONDS = 0.5
 # A flood on stderr, or of junk on stdout, gets this small a share of the daemon's time.
 _FLOOD_SHARE = 0.1
 _FLOOD_LINES = 32  # In one read.
@@ -49,6 +49,8 @@ async def spawn(
 
 
 class Stdio:
+    """Owns the pipes of one child process."""
+
     def __init__(
         self, nursery: trio.Nursery, child: Child, settings: Settings, log: ServerLog, tap: Tap
     ) -> None:
@@ -73,7 +75,7 @@ class Stdio:
     async def wait(self) -> Exit:
         async def give_up_after_stdout() -> None:
             await self._stdout_ended.wait()
-            nursery.cancel_scope.deadline = trio.current_time() + _LAST_WORDS_SECONDS
+            nursery.cancel_scope.deadline = trio.current_time() + _LAST_OUTPUT_SECONDS
 
         status = None
         async with trio.open_nursery() as nursery:
@@ -91,7 +93,7 @@ class Stdio:
         with trio.CancelScope(shield=True):
             try:
                 unread = await self._child.stop()
-                with trio.move_on_after(_LAST_WORDS_SECONDS):
+                with trio.move_on_after(_LAST_OUTPUT_SECONDS):
                     await self._stdout_ended.wait()
                     await self._stderr_ended.wait()
             finally:
@@ -112,7 +114,7 @@ class Stdio:
     def _take(self, found: list[bytes | Oversize]) -> None:
         began, link, limit, log = perf_counter(), self.link, self._framer.limit, self._log
         junk = []
-        log.gathering = True
+        log.begin_batch()
         try:
             for line in found:
                 if self._tap.listeners and isinstance(line, bytes):
@@ -122,12 +124,9 @@ class Stdio:
             if junk and (text := b"\n".join(filter(None, junk))):
                 log.note_bytes(b"on stdout: " + text)
         finally:
-            log.gathering = False
-        if junk or log.gathered:
-            flooding = len(junk) + len(log.gathered) > _FLOOD_LINES
-            log.flush()
-            if flooding:
-                self._channel.rest((perf_counter() - began) / _FLOOD_SHARE)
+            logged = log.end_batch()
+        if len(junk) + logged > _FLOOD_LINES:
+            self._channel.rest((perf_counter() - began) / _FLOOD_SHARE)
 
     def _trace(self, direction: Direction, line: bytes) -> None:
         self._tap.emit(f"{self._log.name} (pid {self.pid})", self._log.name, direction, line)

@@ -13,13 +13,13 @@ import trio
 # ruff: noqa: E402 - On the other platform, mypy must stop before these imports.
 assert sys.platform != "win32"
 
-from quasard.host.environment import TREE_VARIABLE
 from quasard.host.lifetimes import INPUT_SECONDS, SIGNAL_SECONDS, Child, Spawner
 from quasard.host.posix import processes
 from quasard.host.posix.channel import FdChannel
 from quasard.host.posix.inheritance import DescriptorLimit
 from quasard.host.posix.janitor import TreeRegistry
 from quasard.host.posix.trees import ProcessScanner, Tree
+from quasard.host.variables import TREE_VARIABLE
 
 _LARGEST_PIPE = 2**20
 

@@ -19,9 +19,9 @@ import trio
 # ruff: noqa: E402 - On the other platform, mypy must stop before these imports.
 assert sys.platform != "win32"
 
-from quasard.host.environment import cleaned
 from quasard.host.posix import processes
 from quasard.host.posix.trees import ProcessScanner, Tree, is_alive
+from quasard.host.variables import cleaned
 
 _FORMAT = 1
 _INPUT_SECONDS = 0.25

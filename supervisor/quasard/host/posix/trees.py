@@ -17,8 +17,8 @@ from collections.abc import Iterable
 
 import trio
 
-from quasard.host.environment import TREE_VARIABLE
 from quasard.host.posix import processes
+from quasard.host.variables import TREE_VARIABLE
 
 assert sys.platform != "win32"
 

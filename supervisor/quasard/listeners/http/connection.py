@@ -26,6 +26,8 @@ _MOST_PIPELINED = 256
 
 
 class Handler(Protocol):
+    """Takes the requests of a connection."""
+
     def admit(self, request: Request) -> None:
         """Judge a head before its body is read. Raises a Refusal."""
 
@@ -33,6 +35,8 @@ class Handler(Protocol):
 
 
 class Connection:
+    """Owns one connection's reader, its open response, and how long it has waited."""
+
     def __init__(
         self, router: Router, handler: Handler, channel: Channel, end: Callable[[], None]
     ) -> None:

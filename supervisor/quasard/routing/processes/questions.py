@@ -46,9 +46,13 @@ class Questions:
     """Owns the open questions of one connection."""
 
     def __init__(
-        self, slot: Slot, link: Link, asks: asking.Asking, candidates: Candidates,
+        self,
+        slot: Slot,
+        link: Link,
+        asks: asking.Asking,
+        candidates: Candidates,
         roots: ProcessRoots,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._slot = slot
         self._link = link
         self._asking = asks

@@ -42,9 +42,14 @@ class Relay:
     """Owns the open calls of one connection, and every part that ends with the connection."""
 
     def __init__(
-        self, slot: Slot, services: Services, pauses: Pauses, supervisor: Supervisor, link: Link,
+        self,
+        slot: Slot,
+        services: Services,
+        pauses: Pauses,
+        supervisor: Supervisor,
+        link: Link,
         description: ServerDescription,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._slot = slot
         self._runtime = slot.runtime
         self._supervisor = supervisor

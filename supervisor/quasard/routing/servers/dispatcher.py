@@ -31,7 +31,7 @@ class Dispatcher:
         self._runtime = services.runtime
         self._asking = services.asking
         self._pool = pool
-        self._counters = counters
+        self._count = counters.add_call
         self._waiting_bytes = 0
         self._awaiting_roots: set[Call] = set()
 
@@ -120,10 +120,6 @@ class Dispatcher:
     def _roots_came(self, call: Call, _: Roots) -> None:
         self._awaiting_roots.discard(call)
         self._runtime.defer(Stage.CALLS, self.retry)
-
-    def _count(self, call: Call) -> None:
-        if call.key:
-            self._counters.add_call(call.outcome, self._runtime.now() - call.started)
 
     def _timed_out(self, call: Call) -> None:
         spec, waited = self._pool.wanted.spec, call in self.waiting

@@ -39,9 +39,13 @@ class Pool:
     """Owns one server's processes, their slots, and the assignment of clients to them."""
 
     def __init__(
-        self, services: Services, launcher: Launcher, wanted: Wanted,
-        on_report: Callable[[Process, ProcessReport], None], on_change: Action,
-    ) -> None:  # fmt: skip
+        self,
+        services: Services,
+        launcher: Launcher,
+        wanted: Wanted,
+        on_report: Callable[[Process, ProcessReport], None],
+        on_change: Action,
+    ) -> None:
         self.wanted = wanted
         self.assigned: dict[Client, Process] = {}
         self._services = services
@@ -199,9 +203,12 @@ class Pool:
             self._runtime.defer(Stage.REPORTS, self._on_change)
 
     def _snapshot(
-        self, processes: list[Process], checked: list[Client], requests: list[Key],
+        self,
+        processes: list[Process],
+        checked: list[Client],
+        requests: list[Key],
         startup: plan.Startup | None,
-    ) -> plan.Snapshot:  # fmt: skip
+    ) -> plan.Snapshot:
         wanted, likely, key = self.wanted, self.wanted.learned.likely, self.neutral_key()
         if (
             key.roots is not None

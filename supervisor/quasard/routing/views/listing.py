@@ -21,9 +21,13 @@ _PIECE_BYTES = MIB // 4
 
 
 def pieces(
-    client: Client, toolset: Toolset, spec: ServerSpec, description: ServerDescription, kind: Kind,
+    client: Client,
+    toolset: Toolset,
+    spec: ServerSpec,
+    description: ServerDescription,
+    kind: Kind,
     collisions: frozenset[str] | None = None,
-) -> list[bytes]:  # fmt: skip
+) -> list[bytes]:
     """A server's entries for this client. `collisions` are the URIs that need a prefix."""
     listing, extensions = description.lists.get(kind), client.capabilities.get("extensions")
     if listing is None:
