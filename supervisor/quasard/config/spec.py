@@ -81,7 +81,7 @@ class Unusable:
     """An entry that is not run."""
 
     name: str
-    state: Literal["disabled", "invalid"]
+    state: Literal["disabled", "invalid", "waiting"]
     reason: str
 
 

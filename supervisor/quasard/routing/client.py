@@ -23,9 +23,12 @@ class Origin:
     folder: str | None = None
     environ: Mapping[str, str] = field(factory=dict, repr=False)
     takes_any_process: bool = False  # As quasarctl does, whose era and roots do not matter.
-    # Set where each modern request is a session of its own. Sessions with equal values count
-    # as one client for tasks, retries and private processes.
+    # Set where one client makes many short sessions. Sessions with equal values count as one
+    # client for tasks, retries and private processes.
     stateless_as: str | None = None
+    modern_only: bool = False  # The transport has already shown the client's era.
+    # The client may leave without a word, so its idle private process may have to make room.
+    may_vanish: bool = False
 
 
 class Change(Enum):
@@ -55,7 +58,7 @@ class Client:
         self.origin = origin
         self.peer = peer or _NoPeer()
         self.number = runtime.client_number()
-        self.modern = self.stateless = origin.stateless_as is not None
+        self.modern, self.stateless = origin.modern_only, origin.stateless_as is not None
         self.identity: Hashable = origin.stateless_as if self.stateless else self.number
         self.revision = revisions.MODERN if self.modern else revisions.LATEST_LEGACY
         self.capabilities: dict[str, Any] = {}

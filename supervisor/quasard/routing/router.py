@@ -42,6 +42,12 @@ class Router:
         session.observe(self._client_changed)
         return session
 
+    def forget(self, identity: str) -> None:
+        """The client whose sessions had this `stateless_as` has gone for good."""
+        for server in self.registry.all:
+            server.pool.forget_identity(identity)
+        self.runtime.flush()
+
     def apply(self, entries: Entries, limits: Limits) -> Changes:
         self.runtime.set_limits(limits)
         changes = self.registry.apply(entries)

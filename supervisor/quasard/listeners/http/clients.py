@@ -67,7 +67,13 @@ class HttpClient(ABC):
 
     def __init__(self, clients: Clients, target: Target, stateless_as: str | None = None) -> None:
         self.clients = clients
-        origin = Origin(target.server, target.folder, stateless_as=stateless_as)
+        origin = Origin(
+            target.server,
+            target.folder,
+            stateless_as=stateless_as,
+            modern_only=stateless_as is not None,
+            may_vanish=True,
+        )
         self.session = clients.router.connect(self, origin)
         clients.add(self)
 

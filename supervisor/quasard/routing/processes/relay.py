@@ -1,5 +1,6 @@
 """One connection to a process: the calls that it has, its replies, and its other messages."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -118,8 +119,11 @@ class Relay:
     def forget(self, client: Client) -> None:
         self.questions.forget(client)
         if not client.stateless:
-            self.tasks.forget(client.identity)
-            self.rounds.forget(client.identity)
+            self.forget_identity(client.identity)
+
+    def forget_identity(self, identity: Hashable) -> None:
+        self.tasks.forget(identity)
+        self.rounds.forget(identity)
 
     def fail_calls(self, why: str, unread: frozenset[int] = frozenset()) -> None:
         """End every call, except those that the process never read: they go to the next one."""

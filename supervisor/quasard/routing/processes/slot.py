@@ -86,6 +86,10 @@ class Slot:
         if not client.closed:
             self.clients.add(client)
 
+    def abandon(self) -> None:
+        """Its stateless client will not come back."""
+        self.has_stateless_clients = False
+
     def remove(self, client: Client) -> None:
         self.clients.discard(client)
         self.vacated_at = self.runtime.now()

@@ -140,6 +140,14 @@ class Pool:
         if not self._by_key[lookup]:
             del self._by_key[lookup]
 
+    def forget_identity(self, identity: str) -> None:
+        for process in self.processes:
+            if process.relay is not None:
+                process.relay.forget_identity(identity)
+            if process.slot.key.client == identity:
+                process.slot.abandon()
+                self.replan()
+
     def replan(self) -> None:
         self._runtime.defer(Stage.PLANS, self._carry_out_plan)
 

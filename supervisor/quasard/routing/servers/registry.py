@@ -61,7 +61,7 @@ class Registry:
             if isinstance(entry, Unusable):
                 if entry.state == "invalid":
                     changes.invalid[name] = entry.reason
-                elif server is not None:
+                elif server is not None and entry.state == "disabled":
                     changes.removed.append(name)
             elif server is None:
                 changes.added.append(name)

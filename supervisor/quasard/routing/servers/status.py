@@ -36,7 +36,8 @@ def snapshot(registry: Registry, name: str, clients: int) -> ServerStatus:
         return ServerStatus(name, entry.state, entry.reason, clients)
     processes, (state, detail) = server.pool.processes, _running_state(server)
     if server.problem is not None:
-        state, detail = "invalid", f"{server.problem.reason} (its last good settings are {state})"
+        problem = server.problem
+        state, detail = problem.state, f"{problem.reason} (its last good settings are {state})"
     elif isinstance(entry, Unusable) and not processes:
         state, detail = entry.state, entry.reason
     pids = tuple(filter(None, (process.supervisor.pid for process in processes)))

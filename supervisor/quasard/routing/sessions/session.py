@@ -137,7 +137,7 @@ class Session(Client):
         if call.method == "initialize":
             # A client may fall back after `server/discover`, but not with modern calls open.
             has_calls = len(self.calls) > 1 or self in self._asking.by_client
-            return self.stateless or (self.modern and has_calls)
+            return self.origin.modern_only or (self.modern and has_calls)
         enveloped = call.meta is not None and revisions.VERSION_KEY in call.meta
         return enveloped or self.modern or call.method == "server/discover"
 
