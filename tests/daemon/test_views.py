@@ -196,7 +196,7 @@ def test_a_changed_list_is_announced_and_is_new_at_once(workspace, revision, era
 
 def test_resources_that_change_unannounced_are_listed_afresh(workspace):
     agent = workspace.up({"a": mock("--quiet-resources")}).agent("a")
-    agent.call("add_resource", uri="mock://new")
+    agent.call("new_resource", uri="mock://new")
     assert "mock://new" in [each["uri"] for each in agent.request("resources/list")["resources"]]
 
 

@@ -175,7 +175,7 @@ def test_a_session_expires_when_idle_and_sooner_if_it_lost_its_stream(stage):
 
 
 def test_abandoned_sessions_make_way_before_they_shut_others_out(stage):
-    stage.router.runtime.set_limits(Limits(clients=8))
+    stage.router.runtime.configure(Limits(clients=8))
     working = stage.session()
     stage.connect(request(CALL, **working)).close()
     for _ in range(7):

@@ -26,14 +26,18 @@ parser.add_argument("--on-probe", choices=["error", "exit", "silence"], default=
 parser.add_argument("--exit-on", action="append", default=[], help="a method that kills it")
 parser.add_argument("--roots-at-start", action="store_true")
 parser.add_argument("--quiet-resources", action="store_true", help="declare no listChanged")
+parser.add_argument("--stateful", action="store_true", help="list a tool that may write")
+parser.add_argument("--tool-for-client", action="store_true", help="list for_NAME, by clientInfo")
+parser.add_argument("--lock", help="exit at once if another copy holds this file")
 options = parser.parse_args()
 
 output = threading.Lock()
 numbers = itertools.count()
-answers, gates, tasks, listens = {}, {}, {}, {}
+answers, gates, tasks, listens, late_logs = {}, {}, {}, {}, {}
 subscribed = set()
-state = {"era": None, "capabilities": None, "roots": None, "level": None}
+state = {"era": None, "capabilities": None, "roots": None, "level": None, "value": None}
 extra_tools = [f"tool_{number}" for number in range(options.extra_tools)] + options.tool
+extra_tools += ["set_value"] if options.stateful else []
 resources = [f"mock://{options.name}/doc", "mock://common/doc"]
 
 
@@ -99,7 +103,27 @@ class Tools:
         gate(key).wait()
         return text(os.getpid())
 
+    def block(self, request, until):
+        """Report progress, then read nothing until the file exists."""
+        progress(request, 0, "blocking")
+        while not os.path.exists(until):
+            time.sleep(0.01)
+        return text(os.getpid())
+
+    def job(self, request):
+        import subprocess
+
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        return text(subprocess.Popen(["sleep", "600"], start_new_session=True, **quiet).pid)
+
+    def late_log(self, request, data, after):
+        """Answer now, and log when the gate `after` is released."""
+        late_logs[after] = data
+        return text(data)
+
     def release(self, request, key):
+        if key in late_logs:
+            self.log(request, late_logs.pop(key))
         gate(key).set()
         return text(key)
 
@@ -170,7 +194,7 @@ class Tools:
         announce("notifications/tools/list_changed", lambda asked: asked.get("toolsListChanged"))
         return text(name)
 
-    def add_resource(self, request, uri):
+    def new_resource(self, request, uri):
         resources.append(uri)
         return text(uri)
 
@@ -220,6 +244,9 @@ def respond(request):
             if state["capabilities"] is not None:
                 os._exit(9)  # As some real servers do.
             state["capabilities"] = params["capabilities"]
+            state["client"], state["revision"] = params.get("clientInfo"), params["protocolVersion"]
+            if options.tool_for_client:
+                extra_tools.append("for_" + state["client"]["name"])
             declared = CAPABILITIES | {"tasks": {"requests": {"tools": {"call": {}}}}}
             opening = {"capabilities": declared, "instructions": f"Use {options.name}."}
             return {"protocolVersion": params["protocolVersion"], "serverInfo": INFO, **opening}
@@ -230,8 +257,13 @@ def respond(request):
             return {}
         case "tools/list":
             schema = {"type": "object"}
-            entries = [{"name": name, "inputSchema": schema} for name in TOOLS + extra_tools]
+            # Most tests are about multiplexing, so the tools claim to read, and it is shared.
+            fields = {"inputSchema": schema, "annotations": {"readOnlyHint": True}}
+            entries = [{"name": name, **fields} for name in TOOLS + extra_tools]
             return paged("tools", entries, params)
+        case "tools/call" if params["name"] == "set_value":
+            state["value"] = params["arguments"]["value"]
+            return text(state["value"])
         case "tools/call" if params["name"] in TOOLS + extra_tools:
             tool = getattr(Tools(), params["name"] if params["name"] in TOOLS else "echo")
             return tool(request, **params.get("arguments", {}))
@@ -332,6 +364,10 @@ def take(message):
 
 
 def main():
+    if options.lock:
+        import fcntl
+
+        fcntl.flock(os.open(options.lock, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
     if options.fail_until and not os.path.exists(options.fail_until):
         print("Error: not yet", file=sys.stderr)
         sys.exit(3)

@@ -6,6 +6,7 @@ import itertools
 import json
 import tracemalloc
 
+from quasard.config.environment import NO_VARIABLES
 from quasard.config.spec import Limits, ServerSpec
 from quasard.routing.client import Origin
 from quasard.routing.processes.lifecycle import Event, State
@@ -18,11 +19,16 @@ from quasard.wire.link import Exit, Link
 from tests.support.agent import ABLE, LEGACY, META, MODERN
 
 ELICIT = {"method": "elicitation/create", "params": {"message": "?"}}
+WORK = {"name": "work", "annotations": {"readOnlyHint": True}}
+SET = {"name": "set_value"}
 DECLARED = {"tools": {}, "resources": {"subscribe": True}, "logging": {}}
 
 
 def spec(name, version=0, **fields):
-    """A server whose name starts with `m` speaks the modern era, and any other the legacy one."""
+    """A server whose name starts with `m` speaks the modern era, and any other the legacy one.
+
+    One whose name has `stateful` in it lists a tool that writes.
+    """
     protocol = "modern" if name.startswith("m") else "legacy"
     return ServerSpec(name, None, f"{version}{fields.get('scope')}", protocol=protocol, **fields)
 
@@ -59,13 +65,13 @@ class Process:
     def retry(self, *, reset_backoff):
         """It comes up when the test says so."""
 
-    def stop(self):
-        self.stopping = True
+    def stop(self, *, spare_detached):
+        self.stopping, self.spares_detached = True, spare_detached
 
     def come_up(self):
         self.link = Link(lambda message: self.pipe.append(json.loads(encode(message))))
         self.link.speak(MODERN if self.modern else LEGACY)
-        tools = Listing.of(TOOLS, [{"name": "work", "inputSchema": {"type": "object"}}], {})
+        tools = Listing.of(TOOLS, [WORK, SET] if "stateful" in self.routed.slot.spec.name else [WORK], {})
         description = ServerDescription(self.link.revision, {}, DECLARED, {TOOLS: tools})
         self.routed.handle(Connected(self.link, description))
         self.routed.handle(Listed(description))
@@ -126,7 +132,7 @@ class World:
         self.apply(*specs)
 
     def apply(self, *specs):
-        self.router.apply({each.name: each for each in specs}, self.limits)
+        self.router.apply({each.name: each for each in specs}, self.limits, NO_VARIABLES)
 
     def order(self, name, order):
         self.router.order([self.router.registry.servers[name]], order)

@@ -107,7 +107,7 @@ async def test_stop_cancels_a_pending_restart_and_a_forced_retry_skips_the_wait(
     scene.supervisor.retry(reset_backoff=True)
     await trio.sleep(0.01)
     assert len(scene.starts) == starts + 1
-    scene.supervisor.stop()
+    scene.supervisor.stop(spare_detached=False)
     await trio.sleep(3600)
     assert len(scene.starts) == starts + 1
 

@@ -11,6 +11,7 @@ import os
 import sys
 
 from quasard.client import run_flags
+from quasard.client.blocking import Client, Disconnected, NoDaemon, RpcError
 from quasard.client.pending_lines import PendingLines
 from quasard.client.replay_state import ReplayState, may_hide
 from quasard.host.dial import Connection, dial, wait_closed
@@ -60,8 +61,12 @@ class Bridge:
             folder = os.path.abspath(os.environ.get("QUASAR_FOLDER") or os.getcwd())
         except FileNotFoundError:
             folder = None
-        params = {"server": server, "cwd": folder, "env": dict(os.environ)}
-        self._attach = message_line({"method": "quasar/attach", "params": params})
+        self._attach: dict[str, object] = {
+            "server": server,
+            "cwd": folder,
+            "env": dict(os.environ),
+            "bridge": True,
+        }
 
     def run(self) -> None:
         """Returns only if no daemon can be started. Otherwise the process exits with the agent."""
@@ -121,8 +126,6 @@ class Bridge:
     def _reconnect(self) -> Connection:
         from contextlib import suppress
 
-        from quasard.client.blocking import Client, Disconnected, NoDaemon, RpcError
-
         with self._pending as state:
             eager = state.subscribed
         while True:
@@ -142,15 +145,26 @@ class Bridge:
             self._daemon_needed.acquire(timeout=_POLL_SECONDS)
 
     def _resume_session(self, connection: Connection) -> None:
+        params = self._attach | self._credential()
         with self._send_lock:
             with self._pending as state:
-                replay = self._attach + state.restore() + state.resend()
+                params["lost"] = sorted(state.at_risk)
+                attach = message_line({"method": "quasar/attach", "params": params})
+                replay = attach + state.restore() + state.resend()
             self._connection = connection
             try:
                 connection.sendall(replay)
             except OSError:
                 return  # Reading will show that this daemon has gone too.
         self._write_to_agent(ReplayState.list_changed_notifications)
+
+    def _credential(self) -> dict[str, object]:
+        """Proof that this is no sandbox. Without it, servers get none of the agent's variables."""
+        try:
+            with Client(self._places.control_socket) as control:
+                return control.request("credential")
+        except (OSError, NoDaemon, Disconnected, RpcError):
+            return {}
 
     def _copy_input(self) -> None:
         framer, size = Framer(sys.maxsize), _SHORT_READ

@@ -50,6 +50,7 @@ class ReplayState:
         # Requests without a reply, by id: the method and the line.
         self.open: dict[bytes, tuple[bytes, bytes]] = {}
         self.unsent: set[bytes] = set()  # The open requests that the next daemon must be sent.
+        self.at_risk: set[str] = set()  # The servers whose private process has the agent's state.
         self._server_requests: set[bytes] = set()
         self._settings: dict[str, dict[str, Any]] = {}
         self._capabilities: dict[str, Any] = {}
@@ -114,6 +115,11 @@ class ReplayState:
             return self._answered(key, line, failed=error is not None)
         if "id" in message:
             self._server_requests.add(key)
+        elif method == codes.BRIDGE_STATE.encode():
+            params = _params(message)
+            note = self.at_risk.add if params.get("at_risk") else self.at_risk.discard
+            note(str(params.get("server")))
+            return False
         elif method == _CANCELLED:
             self._server_requests.discard(_key(_params(message).get("requestId")))
         elif method == _ACKNOWLEDGED:
@@ -173,7 +179,9 @@ class ReplayState:
             if method in _REPEATABLE:
                 self.unsent.add(key)
             elif key not in self.unsent:
-                lines.append(self._fail(key, codes.OUTCOME_UNKNOWN, text))
+                told = "".join(f". {name} {codes.STATE_LOST_TEXT}" for name in sorted(self.at_risk))
+                self.at_risk.clear()
+                lines.append(self._fail(key, codes.OUTCOME_UNKNOWN, text + told))
         return b"".join(lines)
 
     def no_daemon(self, reason: str) -> bytes:

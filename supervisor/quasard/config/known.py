@@ -1,62 +1,87 @@
-"""Known behaviour of particular servers, by the name of their package or program."""
+"""Finds a server in `known_servers.toml` by the words of its command."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterable
+import tomllib
+from collections.abc import Collection, Sequence
+from functools import cache
 
-_BROWSER = "drives a browser"
-_THOUGHTS = "keeps one conversation's thoughts"
-_PER_CONVERSATION = {
-    "@playwright/mcp": _BROWSER,
-    "playwright-mcp": _BROWSER,
-    "mcp-server-playwright": _BROWSER,
-    "playwright-mcp-server": _BROWSER,
-    "mcp/playwright": _BROWSER,
-    "playwright/mcp": _BROWSER,
-    "server-puppeteer": _BROWSER,
-    "mcp-server-puppeteer": _BROWSER,
-    "mcp/puppeteer": _BROWSER,
-    "chrome-devtools-mcp": _BROWSER,
-    "mcp-selenium": _BROWSER,
-    "mcp-server-browserbase": _BROWSER,
-    "serena": "keeps one active project",
-    "serena-agent": "keeps one active project",
-    "serena-mcp-server": "keeps one active project",
-    "server-sequential-thinking": _THOUGHTS,
-    "mcp-server-sequential-thinking": _THOUGHTS,
-    "mcp/sequentialthinking": _THOUGHTS,
-}
+from quasard.config.spec import Known
 
-# These servers do not use their working folder.
-_FOLDER_INDEPENDENT = (
-    "server-memory", "server-everything", "server-github", "server-gitlab", "server-slack",
-    "server-brave-search", "brave-search-mcp-server", "server-google-maps", "server-postgres",
-    "mcp-server-time", "mcp-server-fetch", "github-mcp-server", "context7-mcp", "tavily-mcp",
-    "exa-mcp-server", "firecrawl-mcp", "notion-mcp-server", "duckduckgo-mcp-server", "mcp-remote",
-    "quasar-toolbox",
-)  # fmt: skip
+_VERSION = re.compile(r"(?<=\w)(?:\[[\w,-]*\])?(?:(?:@|==|>=|~=|:)[\w.:^~*@+-]*)?$")
+_EXTENSION = re.compile(r"\.(?:exe|cmd|git)$|(?:/dist|/build)?/(?:index|cli)\.js$")
+_INSTALLED = re.compile(r"(?:^|/)node_modules/(?:\.bin/)?((?:@[^/]+/)?[^/]+)(?!.*/node_modules/)")
+_REGISTRY = re.compile(r"^[^/]+\.[^/]+/")
+# The words that may come before a package's name, and the options of theirs that take no value.
+_LAUNCHERS = frozenset(
+    {
+        "npx",
+        "npm",
+        "exec",
+        "pnpm",
+        "pnpx",
+        "dlx",
+        "yarn",
+        "bunx",
+        "uvx",
+        "uv",
+        "tool",
+        "run",
+        "pipx",
+    }
+    | {"cmd", "/c", "node", "bun"}
+)
+_FLAGS = frozenset({"-y", "--yes", "-q", "--quiet", "--silent", "--offline", "--no-install", "--"})
 
 
-def _any_of(names: Iterable[str]) -> re.Pattern[str]:
-    """Matches a word that ends in one of the names, with an optional version, tag or suffix."""
-    ending = r"(?:(?:@|:|==|>=)[\w.^~-]*|\.(?:exe|cmd|git)|(?:/dist|/build)?/(?:index|cli)\.js)?"
-    return re.compile(rf"(?:^|/)({'|'.join(map(re.escape, names))}){ending}$", re.MULTILINE)
+@cache
+def _table() -> dict[str, Known]:
+    with open(os.path.join(os.path.dirname(__file__), "known_servers.toml"), "rb") as file:
+        rows = tomllib.load(file)["server"]
+    return {
+        name: Known(
+            row["reason"],
+            row["stateful"],
+            row.get("folder", True),
+            tuple(row.get("variables", ["*"])),
+            tuple(row.get("stateful_with", ())),
+        )
+        for row in rows
+        for name in row["names"]
+    }
 
 
-_STATEFUL_PATTERN = _any_of(_PER_CONVERSATION)
-_FOLDER_INDEPENDENT_PATTERN = _any_of(_FOLDER_INDEPENDENT)
+def find(words: Sequence[str], variables: Collection[str]) -> Known | None:
+    """`words` are the command and its arguments, and `variables` the names that it is given.
+
+    Any word that ends in a stateful server's name is enough. For a stateless one, the word must be
+    the program that runs, since a mistake in that direction would share somebody's state.
+    """
+    names = [_VERSION.sub("", word.replace("\\", "/").lower()) for word in words]
+    for name in names:
+        parts = _EXTENSION.sub("", name).split("/")[-3:]
+        for ending in ("/".join(parts[start:]) for start in range(len(parts))):
+            if (row := _table().get(ending)) and row.stateful:
+                return row
+    row = _table().get(_program(names))
+    given = {*variables, *(word.partition("=")[0] for word in words)}
+    if row is not None and (switch := next((s for s in row.stateful_with if s in given), None)):
+        return Known(f"keeps state with {switch}", stateful=True)
+    return row
 
 
-def per_conversation(words: Iterable[str]) -> str | None:
-    """Why the server that these words start cannot be shared, if that is known."""
-    found = _STATEFUL_PATTERN.search(_lines(words))
-    return f"{found[1]} {_PER_CONVERSATION[found[1]]}" if found else None
-
-
-def ignores_its_folder(words: Iterable[str]) -> bool:
-    return _FOLDER_INDEPENDENT_PATTERN.search(_lines(words)) is not None
-
-
-def _lines(words: Iterable[str]) -> str:
-    return "\n".join(words).replace("\\", "/").lower()
+def _program(names: list[str]) -> str:
+    """The package, executable or image that a command runs, or "" if that is not plain to see."""
+    command = _EXTENSION.sub("", names[0]).rpartition("/")[2]
+    if command in ("docker", "podman") and "--entrypoint" not in " ".join(names):
+        images = (_REGISTRY.sub("", name) for name in names if "/" in name)
+        return next((image for image in images if image in _table()), "")
+    if re.fullmatch(r"python[\d.]*", command):
+        return names[2].replace("_", "-") if names[1:2] == ["-m"] and names[2:] else ""
+    if command not in _LAUNCHERS:
+        return command
+    word = next((name for name in names[1:] if name not in _LAUNCHERS | _FLAGS), "")
+    installed = _INSTALLED.search(word)
+    return installed[1] if installed else word

@@ -6,9 +6,10 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-from quasard.config import fields, jsonc, known, layout, loops, recipe, settings, variables
+from quasard.config import fields, jsonc, layout, loops, recipe, settings, sharing, variables
+from quasard.config.environment import Environment
 from quasard.config.fields import Entry, Warn
 from quasard.config.spec import (
     MIB,
@@ -18,6 +19,7 @@ from quasard.config.spec import (
     EntryError,
     Http,
     Remote,
+    Scope,
     ServerSpec,
     Unusable,
 )
@@ -26,7 +28,6 @@ from quasard.host.paths import Places, home
 
 MAX_FILE_BYTES = 4 * MIB
 
-_RELATIVE = re.compile(r"(?:--?[\w-]+=)?\.\.?(?:[/\\:]|$)")
 _INVISIBLE = re.compile("[\u00a0\u200b\u202a-\u202f\ufeff]")
 _FOREIGN_VARIABLE = re.compile(r"(?:Bearer )?(?:\$[A-Z_]{2,}|%[A-Z_]{2,}%|\{(?:env|file):.+\})")
 
@@ -53,31 +54,26 @@ def interpret(data: bytes, path: str, environ: Mapping[str, str]) -> Config:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def names_its_folder(entry: Entry) -> str | None:
-    """Why the entry depends on the folder in which it is started, or None if nothing shows it."""
-    for where, template in recipe.templates(entry):
-        if any(name in variables.FOLDER_NAMES for name in variables.mentioned(template, where)):
-            return "it mentions ${workspaceFolder}"
-    if "cwd" not in entry and any(map(_RELATIVE.match, entry.get("args", ()))):
-        return "an argument is a relative path"
-    return None
-
-
 class _Loader:
     """Owns the warnings and the input files that are collected while one file is loaded."""
 
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         self._places = Places(path)
-        self._context = recipe.FileContext(self._places.workspace, home(), dict(environ))
+        self._inputs: dict[str, bytes | None] = {}
+        self._context = recipe.FileContext(
+            self._places.workspace, home(), dict(environ), self._inputs
+        )
         self._warnings: list[str] = []
-        self._inputs: set[str] = set()
 
     def config(self, document: Any) -> Config:
         entries = layout.entries(document, self._warnings.append)
-        backoff, limits, http = settings.read(document.get("quasar", {}), self._expand_setting)
-        servers = {name: self._server(found, http) for name, found in entries.items()}
+        backoff, limits, http, scope = settings.read(
+            document.get("quasar", {}), self._expand_setting
+        )
+        servers = {name: self._server(found, http, scope) for name, found in entries.items()}
+        warnings, environment = tuple(self._warnings), Environment.of(self._context.environ)
         return Config(
-            servers, backoff, limits, http, tuple(self._warnings), frozenset(self._inputs)
+            servers, backoff, limits, http, warnings, frozenset(self._inputs), environment
         )
 
     def _expander(self) -> variables.Expander:
@@ -90,7 +86,9 @@ class _Loader:
             raise EntryError(expander.missing[0][0])
         return value
 
-    def _server(self, found: layout.Found, http: Http | None) -> ServerSpec | Unusable:
+    def _server(
+        self, found: layout.Found, http: Http | None, scope: Scope
+    ) -> ServerSpec | Unusable:
         def warn(text: str) -> None:
             self._warnings.append(f"{found.name}: {text}")
 
@@ -99,41 +97,46 @@ class _Loader:
         try:
             if fields.is_off(found.raw):
                 return Unusable(found.name, "disabled", "disabled in the file")
-            return self._spec(found.name, fields.normalize(found.raw, warn), http, warn)
+            return self._spec(
+                found.name, {"scope": scope} | fields.normalize(found.raw, warn), http, warn
+            )
         except EntryError as error:
             return Unusable(found.name, "invalid", str(error))
 
     def _spec(
         self, name: str, entry: Entry, http: Http | None, warn: Warn
     ) -> ServerSpec | Unusable:
-        scope = entry.get("scope", "auto")
-        # In the user's file the workspace is the home folder, which no server should be handed.
-        folder_reason = names_its_folder(entry) if self._places.is_users else None
-        implied, because = _implied_scope(entry, folder_reason) if scope == "auto" else (None, "")
-        effective = implied or scope
-        per_agent = effective in ("project", "client")
-
+        scope, users = entry["scope"], self._places.is_users
         expander = self._expander()
         target = recipe.expand(entry, expander, self._context.environ, {})
         if reason := loops.loop(target, self._places.config, self._places.agent_socket, http):
             return Unusable(name, "disabled", reason)
+        # A workspace's daemon has the variables of the shell that started it, so one that is
+        # missing there is a mistake. The user's daemon has only the login shell's.
+        agent_may_supply = scope in ("project", "client") or (scope == "auto" and users)
         for problem, agent_could_help in expander.missing:
-            if not (per_agent and agent_could_help):
+            if not (agent_may_supply and agent_could_help):
                 raise EntryError(problem)
-        if folder_reason and not per_agent:
-            warn(f'{folder_reason}, which here means your home folder; use "scope": "project"')
+        if users and scope == "auto" and sharing.names_file_under(entry, target):
+            entry = entry | {"cwd": "."}
+        # In the user's file the workspace is the home folder, which no server should be handed.
+        folder_reason = sharing.names_its_folder(entry) if users else None
+        if folder_reason and scope == "shared":
+            warn(f'{folder_reason}, which here means your home folder; use "scope": "auto"')
         _warn_of_likely_mistakes(entry, warn)
 
-        needs_folder = bool(folder_reason) or (self._places.is_users and effective == "project")
+        known = sharing.known_as(target, self._context.environ) if scope == "auto" else None
+        from_agent = sharing.from_agent(entry, target, known, in_users_file=users)
+        needs_folder = bool(folder_reason) or (users and scope == "project")
         return ServerSpec(
             name=name,
-            recipe=recipe.PerAgent(entry, self._context) if per_agent else recipe.Fixed(target),
-            fingerprint=_fingerprint(entry, target, effective, per_agent),
+            recipe=recipe.EntryRecipe(entry, self._context),
+            fingerprint=_fingerprint(entry, target),
             scope=scope,
-            implied_scope=implied,
-            implied_because=because,
-            agent_variables=agent_variables(entry) if per_agent else (),
-            needs_agent=per_agent and (needs_folder or bool(expander.missing)),
+            known=known,
+            from_agent=from_agent,
+            needs_agent=scope != "shared" and (needs_folder or bool(expander.missing)),
+            starts_ahead=not (scope == "auto" and from_agent.folder),
             remote="url" in entry,
             lazy=entry.get("lazy", False),
             idle_seconds=entry.get("idleSeconds"),
@@ -146,31 +149,14 @@ class _Loader:
         )
 
 
-def _implied_scope(
-    entry: Entry, folder_reason: str | None
-) -> tuple[Literal["project", "client"] | None, str]:
-    if reason := known.per_conversation([entry.get("command", ""), *entry.get("args", ())]):
-        return "client", reason
-    return ("project", folder_reason) if folder_reason else (None, "")
-
-
-def agent_variables(entry: Entry) -> tuple[str, ...]:
-    names = {
-        name
-        for where, template in recipe.templates(entry)
-        if where != "command"
-        for name in variables.mentioned(template, where)
-    }
-    return tuple(sorted(name for name in names if not variables.is_built_in(name)))
-
-
-def _fingerprint(entry: Entry, target: Command | Remote, scope: str, per_agent: bool) -> str:
-    facts: list[object] = [scope, entry.get("protocol", "auto")]
+def _fingerprint(entry: Entry, target: Command | Remote) -> str:
+    facts: list[object] = [entry["scope"], entry.get("protocol", "auto")]
     if isinstance(target, Command):
         facts += [target.command, target.args, target.env, target.cwd]
     else:
         facts += [target.url, target.headers, target.transport]
-    if per_agent:  # Two templates can expand alike for the daemon and differently for an agent.
+    # Two templates can expand alike for the daemon and differently for an agent.
+    if entry["scope"] != "shared":
         facts.append({where: text for where, text in recipe.templates(entry) if "${" in text})
         facts.append("cwd" in entry)
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]

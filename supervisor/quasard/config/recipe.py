@@ -26,28 +26,21 @@ class FileContext:
     workspace: str
     home: str
     environ: Mapping[str, str] = field(repr=False)
+    # The envFile and ${file:} files as they were loaded. A change of one reloads the entries.
+    inputs: Mapping[str, bytes | None] = field(repr=False)
 
 
 @frozen
-class Fixed:
-    """A recipe that was expanded once, with the fingerprint, and is the same for every agent."""
-
-    target: Command | Remote
-
-    def resolve(self, folder: str | None, variables: Mapping[str, str]) -> Command | Remote:
-        return self.target
-
-
-@frozen
-class PerAgent:
-    """A recipe that is expanded for each agent, which rereads its envFile and ${file:} files."""
+class EntryRecipe:
+    """An entry that is expanded anew for each process."""
 
     entry: Entry = field(repr=False)
     context: FileContext
 
     def resolve(self, folder: str | None, variables: Mapping[str, str]) -> Command | Remote:
-        expander = Expander(self.context.workspace, self.context.home, folder, set())
-        target = expand(self.entry, expander, self.context.environ, variables)
+        context = self.context
+        expander = Expander(context.workspace, context.home, folder, dict(context.inputs))
+        target = expand(self.entry, expander, context.environ, variables)
         if expander.missing:
             raise EntryError(expander.missing[0][0])
         return target
@@ -88,7 +81,8 @@ def expand(
     from_file = {}
     if "envFile" in entry:
         from_file = expander.env_file(entry["envFile"], ChainMap(*layers))
-        layers.insert(1, from_file)
+        agent_first = entry.get("scope") in ("project", "client")
+        layers.insert(1 if agent_first else 0, from_file)
     variables = ChainMap(*layers)
     if "url" in entry:
         return _remote(entry, expander, variables)

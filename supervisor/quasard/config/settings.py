@@ -9,7 +9,8 @@ from typing import Any
 import attrs
 
 from quasard.config import values
-from quasard.config.spec import Backoff, EntryError, Http, Limits
+from quasard.config.fields import FIELDS
+from quasard.config.spec import Backoff, EntryError, Http, Limits, Scope
 from quasard.config.values import Reader
 from quasard.host.loopback import is_loopback
 
@@ -51,7 +52,7 @@ SECTIONS: dict[str, dict[str, Reader]] = {
 }
 
 
-def read(raw: Any, expand: Callable[[str, str], str]) -> tuple[Backoff, Limits, Http | None]:
+def read(raw: Any, expand: Callable[[str, str], str]) -> tuple[Backoff, Limits, Http | None, Scope]:
     """Raises EntryError, even for an unknown key: a typo could leave a security check off."""
 
     def expanded(value: Any, where: str) -> Any:
@@ -60,7 +61,10 @@ def read(raw: Any, expand: Callable[[str, str], str]) -> tuple[Backoff, Limits, 
         return expand(values.text(value, where), where) if isinstance(value, str) else value
 
     found: dict[str, dict[str, Any]] = {}
-    for name, section in _known(raw, SECTIONS, "quasar").items():
+    sections = _known(raw, {**SECTIONS, "default_scope": None}, "quasar")
+    where = "quasar.defaultScope"
+    scope = FIELDS["scope"](expanded(sections.pop("default_scope", "auto"), where), where)
+    for name, section in sections.items():
         found[name] = {}
         for key, value in _known(section, SECTIONS[name], f"quasar.{name}").items():
             where = f"quasar.{name}.{_camel(key)}"
@@ -73,7 +77,7 @@ def read(raw: Any, expand: Callable[[str, str], str]) -> tuple[Backoff, Limits, 
     http = Http(**found["http"]) if "http" in found else None
     if http is not None and http.auth == "none" and not is_loopback(http.host):
         raise EntryError('quasar.http: "auth": "none" is allowed on loopback only')
-    return backoff, Limits(**found.get("limits", {})), http
+    return backoff, Limits(**found.get("limits", {})), http, scope
 
 
 def _known(raw: Any, known: Mapping[str, object], where: str) -> dict[str, Any]:

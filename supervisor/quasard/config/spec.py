@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 
 from attrs import field, frozen
 
+from quasard.config.environment import NO_VARIABLES, Environment
+
 Scope = Literal["auto", "shared", "project", "client"]
 Era = Literal["legacy", "modern"]
 
@@ -50,6 +52,30 @@ class Recipe(Protocol):
 
 
 @frozen
+class Known:
+    """What is known of a server from its source. `known_servers.toml` explains the fields."""
+
+    reason: str
+    stateful: bool
+    folder: bool = True
+    variables: tuple[str, ...] = ("*",)
+    stateful_with: tuple[str, ...] = ()
+
+
+@frozen(cache_hash=True)
+class FromAgent:
+    """What a process takes from the agent that it is started for."""
+
+    folder: bool = False  # It runs in the agent's folder, or its entry names that folder.
+    splits_by_folder: bool = False
+    named: tuple[str, ...] = ()  # The variables that the entry names outside `command`.
+    inherited: tuple[str, ...] = ()  # Globs for the other variables that it may read.
+    overridden: frozenset[str] = frozenset()  # The variables that the entry sets itself.
+    # Whether a sandboxed client, too, may choose the folder and the named variables.
+    from_anyone: bool = False
+
+
+@frozen
 class ServerSpec:
     """One valid entry: how to run the server, share it and filter its tools."""
 
@@ -58,13 +84,12 @@ class ServerSpec:
     # A digest of all that a running process depends on. Equal digests need no restart.
     fingerprint: str
     scope: Scope = "auto"
-    # The initial scope for `auto` if the entry shows that it cannot be shared, and the reason.
-    implied_scope: Literal["project", "client"] | None = None
-    implied_because: str = ""
-    # The variables named outside `command`, which a project's agent may supply.
-    agent_variables: tuple[str, ...] = ()
+    known: Known | None = None  # Only under `auto`.
+    from_agent: FromAgent = FromAgent()
     # True where only an agent's folder or variables make the entry safe or possible to start.
     needs_agent: bool = False
+    # False where no agent could use a process that was started before the agent came.
+    starts_ahead: bool = True
     remote: bool = False
     lazy: bool = False
     idle_seconds: float | None = None
@@ -102,7 +127,7 @@ class Limits:
     queue_bytes: int = 256 * MIB  # Unread by one client or one server, or waiting for one server.
     open_calls: int = 10_000  # For each client.
     clients: int = 4096
-    processes: int = 64  # For each server.
+    processes: int = 256  # For each server.
     log_bytes: int = 10 * MIB  # For each log, its rotated part included.
     drain_seconds: float = 30
     list_wait_seconds: float = 20
@@ -132,3 +157,4 @@ class Config:
     warnings: tuple[str, ...] = ()
     # The envFile and ${file:} paths. Saving one of them reloads the config too.
     inputs: frozenset[str] = frozenset()
+    environment: Environment = NO_VARIABLES  # What servers inherit, apart from an agent's own.

@@ -85,7 +85,10 @@ class Expander:
     A missing value expands to the empty string.
     """
 
-    def __init__(self, workspace: str, home: str, folder: str | None, inputs: set[str]) -> None:
+    def __init__(
+        self, workspace: str, home: str, folder: str | None, inputs: dict[str, bytes | None]
+    ) -> None:
+        """`inputs` gets each file that is read. One whose content is there already is not read."""
         self.workspace = workspace
         self.home = home
         self.folder = folder or workspace
@@ -163,8 +166,9 @@ class Expander:
         path = os.path.normpath(os.path.join(self.workspace, path))
         try:
             os.fsencode(path)  # Raises for an unencodable path, which would break the watcher.
-            self._inputs.add(path)
-            return jsonc.decode(trust.read(path, MAX_INPUT_BYTES))[0].removeprefix("\ufeff")
+            if (data := self._inputs.setdefault(path, None)) is None:
+                data = self._inputs[path] = trust.read(path, MAX_INPUT_BYTES)
+            return jsonc.decode(data)[0].removeprefix("\ufeff")
         except OSError as error:
             cause = error.strerror
         except ValueError as error:

@@ -7,7 +7,7 @@ import sys
 
 from quasard import __version__
 from quasard.ctl import arguments
-from quasard.ctl.control import Session, caller
+from quasard.ctl.control import Session, ask, caller
 from quasard.ctl.failure import FAILED, NOT_FOUND, USAGE, Failure, did_you_mean
 from quasard.ctl.text import complain, one_line, paint, print_json, safe
 from quasard.host.paths import Places, find_config
@@ -73,8 +73,9 @@ def find_tool(places: Places, name: str) -> dict[str, Any]:
 
 
 def _send(places: Places, tool: dict[str, Any], given: dict[str, Any]) -> object:
+    attach = {"server": tool["server"], "casual": True, **caller(), **ask(places, "credential")}
     with Session(places, places.agent_socket) as agent:
-        agent.client.notify("quasar/attach", {"server": tool["server"], "casual": True, **caller()})
+        agent.client.notify("quasar/attach", attach)
         agent.ask("initialize", **_HANDSHAKE)
         agent.client.notify("notifications/initialized", {})
         meta = None

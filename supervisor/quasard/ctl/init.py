@@ -60,7 +60,7 @@ def _first_file(script: str) -> bytes:
     command, *args = map(escape, launcher("quasar-toolbox"))
     script = script.replace(os.sep, "/")
     servers: dict[str, dict[str, object]] = {
-        "toolbox": {"command": command, **({"args": args} if args else {}), "scope": "shared"},
+        "toolbox": {"command": command, **({"args": args} if args else {})},
         "starter": {"command": escape(sys.executable), "args": [script], "watch": [script]},
     }
     return f"{_document(servers)}\n".encode()

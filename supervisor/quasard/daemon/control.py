@@ -56,7 +56,7 @@ class Control:
         self._since = time.monotonic()
 
     def methods(self) -> dict[str, Method]:
-        names = "version status start stop restart reload tools trace url shutdown"
+        names = "version credential status start stop restart reload tools trace url shutdown"
         return {name: getattr(self, name) for name in names.split()}
 
     async def version(self, params: Params, caller: Caller) -> Params:
@@ -66,6 +66,10 @@ class Control:
             "managed": self._notifier.managed,
             "stopping": self._registry.shutting_down,
         }
+
+    async def credential(self, params: Params, caller: Caller) -> Params:
+        """What a client shows on the agent socket, to prove that it could also use this one."""
+        return {"credential": self._router.credential}
 
     async def status(self, params: Params, caller: Caller) -> Params:
         registry, reloader, name = self._registry, self._reloader, params.get("name")

@@ -55,13 +55,14 @@ class Daemon:
         places, router = self.places, self.router
         async with trio.open_nursery() as nursery:
             self.reloader.apply(config)
-            agents = partial(serve_agent, router, self.world.tap)
-            await nursery.start(system.serve, places.agent_socket, agents)
             control = Control(
                 places, self.world, router, self.reloader, self.http, self.notifier, self.stop_asked
             )
             commands = partial(serve_control, control.methods())
             await nursery.start(system.serve, places.control_socket, commands)
+            # Only now, or a bridge could find no control socket and count as sandboxed.
+            agents = partial(serve_agent, router, self.world.tap)
+            await nursery.start(system.serve, places.agent_socket, agents)
             nursery.start_soon(self.http.run)
             nursery.start_soon(self.reloader.run)
             nursery.start_soon(self._handle_signals, signals, nursery)

@@ -137,7 +137,7 @@ class Reloader:
             return Changes()
         before, self.config, self.error = self.config, config, None
         self._world.settings.update(config.backoff, config.limits)
-        changes = self._router.apply(config.servers, config.limits)
+        changes = self._router.apply(config.servers, config.limits, config.environment)
         globs = [each for s in registry.servers.values() for each in sources.globs(s.wanted.spec)]
         self._watcher.follow([self._places.config, *config.inputs], globs)
         self._http.configure(config)

@@ -27,6 +27,7 @@ def row(registry: Registry, status: ServerStatus) -> Row:
         "name": status.name,
         "state": status.state,
         "scope": status.scope,
+        "sharing": status.sharing,
         "pids": list(status.pids),
         "restarts": counters.restarts,
         "clients": status.clients,
@@ -82,12 +83,16 @@ def _process(process: Process, now: float) -> Row:
     }
 
 
+def _names(key: Key) -> str:
+    names = [name for name, _ in key.variables]
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+
+
 def _describe(key: Key) -> str:
     parts = [
         key.client is not None and "one client",
         key.folder and f"in {key.folder}",
-        key.variables and "with its own " + ", ".join(name for name, _ in key.variables),
+        key.variables and "with its own " + _names(key),
         key.roots and "roots " + (", ".join(key.roots.uris) or "(none)"),
-        key.era and f"{key.era} era",
     ]
     return ", ".join(part for part in parts if isinstance(part, str) and part) or "everyone"

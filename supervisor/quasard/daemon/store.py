@@ -64,7 +64,7 @@ class Store:
             "for": self._stamp(spec),
             "evidence": {each.name: list(seen) for each, seen in learned.evidence.items()},
             "versions": {era: masker.text(text) for era, text in learned.versions.items()},
-            "likely": [likely.era, likely.roots and likely.roots.listed, likely.capabilities],
+            "likely": [likely.roots and likely.roots.listed, likely.capabilities],
             # A masked catalog would be a wrong one, so one that holds a secret is left out.
             "catalogs": {
                 label: Raw(data) for label, data in encoded.items() if masker.data(data) == data
@@ -82,12 +82,12 @@ class Store:
 
 
 def _learned(record: Message) -> Learned:
-    era, roots, capabilities = load(record["likely"])
+    roots, capabilities = load(record["likely"])
     return Learned(
         {Evidence[name]: Sightings(*seen) for name, seen in load(record["evidence"]).items()},
         load(record["versions"]),
         {label: _stored(members(raw)) for label, raw in members(record["catalogs"]).items()},
-        Key(era=era, roots=None if roots is None else Roots.of(roots), capabilities=capabilities),
+        Key(roots=None if roots is None else Roots.of(roots), capabilities=capabilities),
     )
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import trio
 
-from quasard.routing.client import Client, Origin
+from quasard.listeners import origins
+from quasard.routing.client import Client
 from quasard.routing.router import Router
 from quasard.routing.views.toolset import MERGED
 from quasard.routing.views.waiting import CatalogWait
@@ -17,7 +18,7 @@ from quasard.wire.envelope import Fault
 
 async def find(router: Router, wanted: list[str], params: dict[str, Any]) -> dict[str, Any]:
     match, servers = params.get("match"), router.registry.servers
-    origin = Origin(None, params.get("cwd"), params.get("env") or {}, takes_any_process=True)
+    origin = origins.from_params(params, trusted=True, quasarctl=True)
     client, settled = Client(router.runtime, origin), trio.Event()
     wait = CatalogWait(client, TOOLS, settled.set)
     try:

@@ -10,11 +10,13 @@ from functools import partial
 import trio
 from loguru import logger
 
+from quasard.config.environment import lasting
 from quasard.config.spec import Command, EntryError
 from quasard.daemon.store import Store
 from quasard.daemon.timers import Timers
 from quasard.host.paths import Places
 from quasard.host.system import Spawner
+from quasard.host.variables import join_paths
 from quasard.routing.processes.process import Process
 from quasard.routing.processes.slot import Slot
 from quasard.upstream import stdio
@@ -63,8 +65,9 @@ class RealWorld:
             logger.exception("a server's supervisor hit a bug")
 
     async def _dial(self, slot: Slot, log: ServerLog, nursery: trio.Nursery) -> Connection:
+        launch = slot.key.launch
         try:
-            target = slot.spec.recipe.resolve(slot.key.folder, dict(slot.key.variables))
+            target = slot.spec.recipe.resolve(launch.folder, dict(launch.variables))
         except EntryError as error:
             raise StartError(f"could not be started: {error}") from None
         log.masker.add(target.secrets)
@@ -72,7 +75,7 @@ class RealWorld:
             return await stdio.spawn(
                 nursery,
                 target,
-                self.environ,
+                _environ_for(slot, self.environ),
                 spawner=self._spawner,
                 settings=self.settings,
                 log=log,
@@ -122,3 +125,15 @@ class RealWorld:
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self.next_change()
+
+
+def _environ_for(slot: Slot, base: dict[str, str]) -> dict[str, str]:
+    """The daemon's environment, with the agent's variables on top and the agent's PATH first."""
+    launch = slot.key.launch
+    # The daemon's own terminal is not the agent's, so what names it is wrong for the process.
+    if slot.spec.scope != "shared" and (launch.inherits or not slot.private):
+        base = dict(lasting(base.items()))
+    own = dict(launch.variables) if launch.inherits else {}
+    if own.get("PATH") and base.get("PATH"):
+        own["PATH"] = join_paths(own["PATH"], base["PATH"])
+    return base | own

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 
 from quasard.host.paths import Places, write_private
-from quasard.host.variables import cleaned
+from quasard.host.variables import cleaned, join_paths
 
 if sys.platform == "win32":
     from quasard.host.windows.login import SESSION_VARIABLES, STANDARD_PATH, login_environment
@@ -46,10 +46,9 @@ def user_environment(
         env = base | _read(places, "login")
 
     if workspace := _read(places, "workspace"):
-        paths = (source["PATH"] for source in (workspace, env) if source.get("PATH"))
-        folders = dict.fromkeys(folder for path in paths for folder in path.split(os.pathsep))
+        path = join_paths(workspace.get("PATH", ""), env.get("PATH", ""))
         env.pop("VIRTUAL_ENV", None)
-        env |= workspace | {"PATH": os.pathsep.join(folders)}
+        env |= workspace | {"PATH": path}
     return env
 
 

@@ -1,5 +1,6 @@
-"""The environment variables that a server must not inherit."""
+"""The environment variables that a server must not inherit, and how PATHs combine."""
 
+import os
 from collections.abc import Mapping
 
 #: Set in every process of a server's tree, so that one that left the session is still found.
@@ -20,3 +21,8 @@ _NOT_FOR_SERVERS = frozenset(
 
 def cleaned(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name not in _NOT_FOR_SERVERS}
+
+
+def join_paths(*paths: str) -> str:
+    folders = (folder for path in paths if path for folder in path.split(os.pathsep))
+    return os.pathsep.join(dict.fromkeys(folders))

@@ -6,6 +6,7 @@ import trio
 from loguru import logger
 
 from quasard.host.channel import Channel
+from quasard.listeners import origins
 from quasard.routing.client import Origin
 from quasard.routing.router import Router
 from quasard.routing.sessions.batch import Batch
@@ -132,15 +133,13 @@ class Agent:
         if text_at(first, "method") != _ATTACH:
             self.session = self._router.connect(self, Origin())
             return self.session
-        params = members_at(first, "params")
-        given = members_at(params, "env")
-        origin = Origin(
-            server=text_at(params, "server"),
-            folder=text_at(params, "cwd"),
-            environ={name: text for name in given if (text := text_at(given, name)) is not None},
-            takes_any_process=load(params.get("casual")) is True,
+        params = {name: load(value) for name, value in members_at(first, "params").items()}
+        trusted = params.get("credential") == self._router.credential
+        origin = origins.from_params(
+            params, trusted=trusted, quasarctl=params.get("casual") is True
         )
-        self.session = self._router.connect(self, origin)
+        lost = params["lost"] if isinstance(params.get("lost"), list) else []
+        self.session = self._router.connect(self, origin, map(str, lost))
         if "id" in first:
             self._write({"jsonrpc": "2.0", "id": first["id"], "result": {}})
         return None

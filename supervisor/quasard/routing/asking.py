@@ -57,16 +57,16 @@ class Asking:
         else:
             self._park(call, request)
 
-    def with_roots(self, client: Client, call: Call | None, then: Callable[[Roots], None]) -> None:
-        """Run `then` with the client's roots: now, or once it has been asked."""
-        if client.roots is not None:
-            then(client.roots)
+    def ask_roots(self, client: Client, call: Call | None, then: Callable[[Roots], None]) -> None:
+        """Run `then` with the client's present roots, or its last ones if it cannot be asked."""
+        if not client.has_roots:
+            then(NO_ROOTS)
         elif not client.modern:
             client.roots_cache.fetch(then, call.key if call else None)
         elif call is not None and can_carry(call):
             self.ask(client, ClientRequest(LIST_ROOTS, partial(_roots_answered, call, then)), call)
         else:
-            then(NO_ROOTS)
+            then(client.roots or NO_ROOTS)
 
     def resume(self, retry: Call) -> Call | None:
         """The parked call that `retry` continues, if any. `retry` itself must not be sent then."""

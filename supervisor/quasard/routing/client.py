@@ -1,16 +1,17 @@
 """A client as every layer sees it. `sessions/` adds the messages that it sends."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import Any
 
-from attrs import field, frozen
+from attrs import frozen
 
+from quasard.config.environment import NO_VARIABLES, Environment
 from quasard.routing.ports import Peer
 from quasard.routing.requests import OpenRequests
 from quasard.routing.roots import NO_ROOTS, Roots, RootsCache
 from quasard.routing.runtime import Runtime
-from quasard.wire import codes, revisions
+from quasard.wire import codes, envelope, revisions
 from quasard.wire.codec import Message
 from quasard.wire.envelope import Fault
 
@@ -21,8 +22,13 @@ class Origin:
 
     server: str | None = None  # The one server that it connects to. None is the merged view.
     folder: str | None = None
-    environ: Mapping[str, str] = field(factory=dict, repr=False)
-    takes_any_process: bool = False  # As quasarctl does, whose era and roots do not matter.
+    inode: int | None = None  # The folder's, because a fresh clone at the same path is another.
+    environment: Environment = NO_VARIABLES
+    # It has shown that it can use the control socket. Variables and a folder can run code, so
+    # only such a client's are given to a process.
+    trusted: bool = False
+    bridge: bool = False
+    quasarctl: bool = False  # Its name, era and roots are nothing that a server needs to see.
     # Set where one client makes many short sessions. Sessions with equal values count as one
     # client for tasks, retries and private processes.
     stateless_as: str | None = None
@@ -34,9 +40,9 @@ class Origin:
 class Change(Enum):
     """What a client tells its observers."""
 
-    DECLARED = auto()  # Its era, its capabilities or its known roots differ.
+    DECLARED = auto()  # Its era or its capabilities differ.
     INITIALIZED = auto()
-    ROOTS = auto()  # It sent `notifications/roots/list_changed`.
+    ROOTS = auto()  # Its roots differ, or it has said that they do.
     LOG_LEVEL = auto()
     LEFT = auto()
 
@@ -66,7 +72,7 @@ class Client:
         self.log_level: str | None = None
         self.initialized = self.closed = False
         self.requests = OpenRequests(self.peer, runtime.request_id)
-        self.roots_cache = RootsCache(runtime, self.requests, lambda: self._tell(Change.DECLARED))
+        self.roots_cache = RootsCache(runtime, self.requests, lambda: self._tell(Change.ROOTS))
         self._envelope: Message | None = None
         self._observers: dict[Callable[[Client, Change], None], None] = {}
 
@@ -76,16 +82,24 @@ class Client:
         return self.initialized or self.modern
 
     @property
+    def has_roots(self) -> bool:
+        return "roots" in self.capabilities and self.reachable
+
+    @property
     def roots(self) -> Roots | None:
         """None until the client has been asked."""
-        has_roots = "roots" in self.capabilities and self.reachable
-        return self.roots_cache.known if has_roots else NO_ROOTS
+        return self.roots_cache.known if self.has_roots else NO_ROOTS
+
+    @property
+    def name(self) -> str:
+        name = self.client_info.get("name") if isinstance(self.client_info, dict) else None
+        return str(name or "client")[:60]
 
     @property
     def label(self) -> str:
-        name = self.client_info.get("name") if isinstance(self.client_info, dict) else None
         place = f" in {self.origin.folder}" if self.origin.folder else ""
-        return f"{str(name or 'client')[:60]} #{self.number}{place}"
+        sandboxed = " (sandboxed)" if self.origin.bridge and not self.origin.trusted else ""
+        return f"{self.name} #{self.number}{place}{sandboxed}"
 
     def introduce(self, revision: str, capabilities: dict[str, Any], client_info: Any) -> None:
         self.revision, self.capabilities, self.client_info = revision, capabilities, client_info
@@ -118,6 +132,12 @@ class Client:
 
     def list_changed(self, capability: str, message: Message) -> None:
         self.notify(message)
+
+    def note_state(self, server: str, *, at_risk: bool) -> None:
+        """A bridge keeps track of where its agent has state, for the case that the daemon dies."""
+        if self.origin.bridge and not self.closed:
+            params = {"server": server, "at_risk": at_risk}
+            self.peer.send(envelope.notification(codes.BRIDGE_STATE, params), None)
 
     def observe(self, observer: "Callable[[Client, Change], None]") -> None:
         self._observers[observer] = None

@@ -33,7 +33,8 @@ class Supervisor(Protocol):
     def retry(self, *, reset_backoff: bool) -> None:
         """Spawn the process again, after it was lost."""
 
-    def stop(self) -> None: ...
+    def stop(self, *, spare_detached: bool) -> None:
+        """`spare_detached` lets the jobs live on that the server has detached from itself."""
 
 
 class Timer(Protocol):

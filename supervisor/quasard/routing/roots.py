@@ -1,5 +1,6 @@
 """A client's roots. They are requested only when some server's choice of process needs them."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -41,11 +42,16 @@ class RootsCache:
 
     def __init__(self, runtime: Runtime, requests: OpenRequests, on_change: Action) -> None:
         self.known: Roots | None = None
+        self._stored_at = -math.inf
         self._runtime = runtime
         self._requests = requests
         self._on_change = on_change
         self._pending: tuple[ClientRequest, Timer] | None = None
         self._waiting: list[Callable[[Roots], None]] = []
+
+    @property
+    def age(self) -> float:
+        return self._runtime.now() - self._stored_at
 
     def fetch(self, then: Callable[[Roots], None], during: bytes | None) -> None:
         self._waiting.append(then)
@@ -59,7 +65,7 @@ class RootsCache:
             self._ask(None)
 
     def store(self, roots: Roots) -> None:
-        before, self.known = self.known, roots
+        before, self.known, self._stored_at = self.known, roots, self._runtime.now()
         if before is not None and before != roots:
             self._on_change()
         waiting, self._waiting = self._waiting, []

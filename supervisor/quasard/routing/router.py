@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from quasard.config.environment import Environment, lasting
 from quasard.config.spec import Limits
 from quasard.routing.asking import Asking
 from quasard.routing.client import Change, Client, Origin
@@ -33,13 +34,17 @@ class Router:
         self.services = services = Services(runtime, Asking(runtime), TaskIndex())
         self.registry = Registry(lambda spec: Server(services, world, spec, self._server_changed))
         self.clients: set[Client] = set()
+        self.credential = world.token()  # The control socket gives it out, as proof of access.
         changes = ListChanges(runtime, self.registry, self.clients)
         self.directory = Directory(self.registry, Index(), changes, Links())
 
-    def connect(self, peer: Peer, origin: Origin) -> Session:
+    def connect(self, peer: Peer, origin: Origin, lost: Iterable[str] = ()) -> Session:
+        """`lost` names the servers in which an earlier daemon held state of this client's."""
         session = Session(self.services, self.directory, origin, peer)
         self.clients.add(session)
         session.observe(self._client_changed)
+        for server in filter(None, map(self.registry.find, lost)):
+            server.lost_state.add(session.identity, "Quasar itself was ended")
         return session
 
     def forget(self, identity: str) -> None:
@@ -48,8 +53,12 @@ class Router:
             server.pool.forget_identity(identity)
         self.runtime.flush()
 
-    def apply(self, entries: Entries, limits: Limits) -> Changes:
-        self.runtime.set_limits(limits)
+    def apply(self, entries: Entries, limits: Limits, environment: Environment) -> Changes:
+        # Keys hold only what differs from this environment, so older processes no longer fit them.
+        if lasting(environment.variables) != lasting(self.runtime.environment.variables):
+            for server in self.registry.all:
+                server.pool.environment_changed()
+        self.runtime.configure(limits, environment)
         changes = self.registry.apply(entries)
         self.runtime.flush()
         self.runtime.host.changed()

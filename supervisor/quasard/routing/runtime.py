@@ -5,6 +5,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from itertools import count
 
+from quasard.config.environment import NO_VARIABLES, Environment
 from quasard.config.spec import Limits
 from quasard.routing.ports import Host, Timer
 
@@ -20,20 +21,21 @@ class Stage(IntEnum):
 
 
 class Runtime:
-    """Owns the deferred work, the limits in force, and the counters that ids come from."""
+    """Owns the deferred work, the settings in force, and the counters that ids come from."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
         self.now = host.now
         self.limits = Limits()
+        self.environment = NO_VARIABLES  # What every process inherits.
         self.client_number = count(1).__next__
         # The prefix is random because a bridge may bring the answer to an earlier daemon's request.
         self.request_id = map(f"q-{host.token()[:6]}-{{}}".format, count(1)).__next__
         self._queues: list[OrderedDict[Action, None]] = [OrderedDict() for _ in Stage]
         self._has_work = self._flushing = False
 
-    def set_limits(self, limits: Limits) -> None:
-        self.limits = limits
+    def configure(self, limits: Limits, environment: Environment = NO_VARIABLES) -> None:
+        self.limits, self.environment = limits, environment
 
     def defer(self, stage: Stage, action: Action) -> None:
         """Queue `action`, unless it is queued already."""

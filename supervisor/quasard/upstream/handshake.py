@@ -10,11 +10,12 @@ import trio
 
 from quasard.config.spec import Era
 from quasard.routing.processes.facts import Evidence
+from quasard.routing.processes.slot import Launch
 from quasard.upstream.ports import StartError
 from quasard.wire import codes, envelope, revisions
 from quasard.wire.codec import Message, load, members_at, text_at
 from quasard.wire.description import ServerDescription
-from quasard.wire.link import QUASAR_INFO, Link
+from quasard.wire.link import Link
 
 # Some servers ignore what they do not know. Slow ones lose nothing by this: a late reply counts.
 SILENCE_SECONDS = 1
@@ -57,14 +58,25 @@ class Discovery(Reply):
 class Handshake:
     """Owns the state of one handshake. It tells `observe` which eras the server takes."""
 
-    def __init__(self, link: Link, observe: Callable[[Evidence], None], *, remote: bool) -> None:
+    def __init__(
+        self, link: Link, launch: Launch, observe: Callable[[Evidence], None], remote: bool
+    ) -> None:
         self._link = link
+        self._launch = launch
         self._observe = observe
+        self.skipped_probe = False  # True while `initialize` may be what kills the server.
         # Over HTTP every request is answered, so silence says nothing about the era.
         self._patience = math.inf if remote else SILENCE_SECONDS
         self.probing = False  # True while the probe may be what kills the server.
         self.early: list[Message] = []  # What the server sent before the handshake was done.
         link.attach(self._early)
+
+    async def initialize_first(self) -> ServerDescription:
+        """Open as a legacy client would, and turn to the modern era only if that is refused."""
+        self.skipped_probe = True
+        description = await self.run(None, speaks_modern=False)
+        self.skipped_probe = False
+        return description
 
     async def run(self, era: Era | None, speaks_modern: bool | None) -> ServerDescription:
         """The description, still without lists. `era` is pinned by the file or the sharing key."""
@@ -72,7 +84,6 @@ class Handshake:
             reply = await self._discover().wait()
             if description := self._modern(reply):
                 return description
-            self._observe(Evidence.DROPPED_DISCOVER)
             raise StartError(f"does not speak MCP {revisions.MODERN}: {_complaint(reply)}")
         discovery = None
         if era is None and speaks_modern is not False:
@@ -93,8 +104,6 @@ class Handshake:
         # A slow modern server has accepted the probe by now, or one was never sent.
         if era is None and (description := self._modern(await self._last_chance(discovery))):
             return description
-        if speaks_modern and envelope.error_code(reply) == codes.UNSUPPORTED_VERSION:
-            self._observe(Evidence.REFUSED_INITIALIZE)
         raise StartError(f"refused initialize: {_complaint(reply)}")
 
     def _judge(self, reply: Message) -> None:
@@ -117,11 +126,13 @@ class Handshake:
         return Discovery(self._link, "server/discover", {})
 
     def _initialize(self) -> Reply:
-        self._link.speak(revisions.LATEST_LEGACY)
+        own = self._launch.revision
+        revision = own if own is not None and own in revisions.LEGACY else revisions.LATEST_LEGACY
+        self._link.speak(revision)
         params = {
-            "protocolVersion": revisions.LATEST_LEGACY,
+            "protocolVersion": revision,
             "capabilities": self._link.capabilities,
-            "clientInfo": QUASAR_INFO,
+            "clientInfo": self._link.client_info,
         }
         return Reply(self._link, "initialize", params)
 
@@ -134,7 +145,6 @@ class Handshake:
 
     def _legacy(self, reply: Message) -> ServerDescription:
         said = text_at(members_at(reply, "result"), "protocolVersion") or revisions.LEGACY[0]
-        self._observe(Evidence.TOOK_INITIALIZE)
         description = self._describe(min(said, revisions.LATEST_LEGACY), reply)
         self._link.send(envelope.notification("notifications/initialized"))
         return description

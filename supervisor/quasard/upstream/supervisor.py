@@ -19,8 +19,9 @@ from quasard.upstream import backoff, discovery
 from quasard.upstream.handshake import Handshake, Reply
 from quasard.upstream.logfile import ServerLog
 from quasard.upstream.ports import Connection, Dial, Settings, StartError
+from quasard.wire import revisions
 from quasard.wire.description import KINDS, Kind, Listing, ServerDescription
-from quasard.wire.link import Exit, Link
+from quasard.wire.link import QUASAR_INFO, Exit, Link
 
 _START_SLOT_SECONDS = 1  # Then the next may start too, so that a download holds nobody up.
 _LONGEST_WAIT_SECONDS = 3600
@@ -47,10 +48,11 @@ class ProcessSupervisor:
         self._list_changed = trio.Event()
         self._retry = trio.Event()
         self._scope = trio.CancelScope()
-        self._stopping = False
+        self._stopping = self._spare_detached = False
         self._crashes = 0
         self._deaths_on_probe = 0  # Since the last backoff.
         self._probe_next = True
+        self._must_probe = False
 
     @property
     def backlog(self) -> int:
@@ -64,8 +66,8 @@ class ProcessSupervisor:
         self._crashes = 0 if reset_backoff else self._crashes
         self._retry.set()
 
-    def stop(self) -> None:
-        self._stopping = True
+    def stop(self, *, spare_detached: bool) -> None:
+        self._stopping, self._spare_detached = True, spare_detached
         self._scope.cancel()
         self._retry.set()
 
@@ -91,7 +93,7 @@ class ProcessSupervisor:
         self._process.handle(Ended(exit, None))
 
     def _died_on_wrong_era(self, exit: Exit) -> bool:
-        """Report what an exit in the handshake shows. True if the next try should come at once."""
+        """Whether the era that was tried may be to blame. The next try then comes at once."""
         slot, handshake = self._slot, self._handshake
         if handshake is None or not exit.by_itself:
             return False
@@ -101,8 +103,8 @@ class ProcessSupervisor:
             # or a server that cannot start at all would be spawned three times in each round.
             self._probe_next = self._deaths_on_probe == 1 and not self._crashes
             return True
-        if slot.key.era == "legacy" and slot.facts.speaks_legacy is None:
-            self._process.handle(Evidence.DIED_ON_INITIALIZE)
+        if handshake.skipped_probe and slot.facts.speaks_modern:
+            self._must_probe = True  # A server of the modern era alone may die on `initialize`.
             return True
         return False
 
@@ -190,12 +192,15 @@ class ProcessSupervisor:
 
     async def _open(self, link: Link) -> ServerDescription:
         slot, process = self._slot, self._process
-        link.declare(json.loads(slot.key.capabilities) if slot.key.capabilities else ANY_CLIENT)
-        self._handshake = handshake = Handshake(link, process.handle, remote=slot.spec.remote)
-        era = slot.key.era if slot.spec.protocol == "auto" else slot.spec.protocol
-        description = await handshake.run(
-            era, slot.facts.speaks_modern if self._probe_next else False
-        )
+        launch, era = slot.key.launch, None if slot.spec.protocol == "auto" else slot.spec.protocol
+        declared = json.loads(slot.key.capabilities) if slot.key.capabilities else ANY_CLIENT
+        link.declare(declared, launch.client_info or QUASAR_INFO)
+        self._handshake = handshake = Handshake(link, launch, process.handle, slot.spec.remote)
+        if launch.revision in revisions.LEGACY and era is None and not self._must_probe:
+            description = await handshake.initialize_first()
+        else:
+            speaks_modern = slot.facts.speaks_modern if self._probe_next else False
+            description = await handshake.run(era, speaks_modern)
         # Deaths count against the probe only now that the server has come up without it.
         for _ in range(
             self._deaths_on_probe if not (self._probe_next or description.modern) else 0

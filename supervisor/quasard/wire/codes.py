@@ -1,4 +1,4 @@
-"""JSON-RPC error codes. No imports, so that the bridge can share them."""
+"""JSON-RPC error codes, and texts. No imports, so that the bridge can share them."""
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -20,3 +20,8 @@ OVER_LIMIT = 1004
 SHUTTING_DOWN = 1005  # The call was not run, and the next daemon may run it.
 SHUTTING_DOWN_TEXT = "Quasar is stopping; the call was not run"
 NO_CLIENT = 1006  # A server's question could not be tied to one client.
+
+# Said once to an agent whose private process has been replaced without anyone asking for that.
+STATE_LOST_TEXT = "has restarted and has forgotten what it was told, so repeat any set-up"
+# A notification for the bridge alone.
+BRIDGE_STATE = "quasar-bridge-state"

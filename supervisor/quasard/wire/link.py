@@ -48,6 +48,7 @@ class Link:
         self.revision: str = revisions.LATEST_LEGACY
         self.modern = False
         self.capabilities: dict[str, Any] = {}
+        self.client_info: Any = QUASAR_INFO
         self._pending: dict[int, Callable[[Message], None]] = {}
         self.received = 0  # How many messages the server has sent.
         self.last_id = 0
@@ -60,9 +61,9 @@ class Link:
         """`after` runs each time that a message from the server has been handled."""
         self._on_message, self._after = on_message, after
 
-    def declare(self, capabilities: dict[str, Any]) -> None:
-        """Set the client capabilities that the daemon's own requests claim."""
-        self.capabilities = capabilities
+    def declare(self, capabilities: dict[str, Any], client_info: Any) -> None:
+        """Set who the daemon's own requests claim to come from."""
+        self.capabilities, self.client_info = capabilities, client_info
 
     def speak(self, revision: str) -> None:
         self.revision = revision
@@ -95,7 +96,7 @@ class Link:
     ) -> int:
         """Send a request of the daemon's own."""
         if self.modern:
-            params = params | {"_meta": revisions.envelope(self.capabilities, QUASAR_INFO)}
+            params = params | {"_meta": revisions.envelope(self.capabilities, self.client_info)}
         identifier = self.expect(on_reply)
         self.send(envelope.request(identifier, method, params))
         return identifier

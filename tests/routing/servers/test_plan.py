@@ -46,12 +46,12 @@ LAZY, IDLE = {"lazy": True}, {"idle_seconds": 30}
 TABLE = {
     # Starts.
     "nothing was asked for": (row(), []),
-    "one is kept warm": (row(startup=BOOT), [Start(ALL, wanted=False)]),
-    "it is the likeliest one": (row(startup=BOOT, likely_key=A), [Start(A, wanted=False)]),
+    "one is kept warm": (row(startup=BOOT), [Start(ALL, used=False)]),
+    "it is the likeliest one": (row(startup=BOOT, likely_key=A), [Start(A, used=False)]),
     "a lazy one waits": (row(entry=LAZY, startup=BOOT), []),
     "a lazy one lists once": (
         row(entry=LAZY, startup=BOOT, has_catalog=False),
-        [Start(ALL, wanted=False)],
+        [Start(ALL, used=False)],
     ),
     "a lazy one can be forced": (row(entry=LAZY, startup=FORCED), [Start(ALL)]),
     "one that needs an agent cannot": (row(entry={"needs_agent": True}, startup=FORCED), []),

@@ -7,6 +7,7 @@ from typing import Any
 
 from quasard.listeners.http.posts import Posted, Target
 from quasard.listeners.http.requests import Refusal
+from quasard.listeners.origins import inode_of
 from quasard.routing.client import Origin
 from quasard.routing.router import Router
 from quasard.wire import codes
@@ -70,6 +71,7 @@ class HttpClient(ABC):
         origin = Origin(
             target.server,
             target.folder,
+            inode_of(target.folder),
             stateless_as=stateless_as,
             modern_only=stateless_as is not None,
             may_vanish=True,

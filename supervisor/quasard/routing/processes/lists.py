@@ -29,4 +29,4 @@ class Lists:
     def replace(self, kind: Kind, listing: Listing | None) -> None:
         announced, lists = self.stale.pop(kind, False), dict(self.description.lists)
         self.fill(evolve(self.description, lists=lists | ({kind: listing} if listing else {})))
-        self._slot.report(ListChanged(kind, announced) if listing else Signal.UNBLOCKED)
+        self._slot.report(ListChanged(kind, announced) if listing else Signal.WAIT_OVER)

@@ -1,25 +1,32 @@
 """Progress, log messages and unknown notifications: each goes to one client, or to none."""
 
+from itertools import islice
+
 from quasard.routing.call import Call
 from quasard.routing.client import Client
 from quasard.routing.processes.candidates import Candidates
 from quasard.routing.processes.lists import Lists
 from quasard.routing.processes.slot import Slot
+from quasard.routing.processes.usage import Usage
 from quasard.wire.codec import Message, encode, text_at
 from quasard.wire.link import Link, upstream_id
 from quasard.wire.revisions import LOG_LEVELS
 
+_MOST_CARRIERS = 64  # So that a log message costs the same with thousands of calls open.
 _RANK = {level: rank for rank, level in enumerate(LOG_LEVELS)}
 
 
 class Notices:
     """Owns the log level of a legacy process. Each client's own level is applied here."""
 
-    def __init__(self, slot: Slot, link: Link, lists: Lists, candidates: Candidates) -> None:
+    def __init__(
+        self, slot: Slot, link: Link, lists: Lists, candidates: Candidates, usage: Usage
+    ) -> None:
         self._slot = slot
         self._link = link
         self._lists = lists
         self._candidates = candidates
+        self._usage = usage
         self._level: str | None = None
 
     def raise_level(self, wanted: str | None) -> None:
@@ -44,7 +51,7 @@ class Notices:
 
     def log(self, message: Message, params: Message, during: int | None) -> None:
         level = text_at(params, "level") or "info"
-        client, call = self._sole_candidate(params, during)
+        client, call = self._recipient(params, during)
         wanted = call.log_level if call else None
         if client is not None and not client.modern:
             wanted = (client.log_level or "debug") if client.initialized else None
@@ -55,22 +62,28 @@ class Notices:
             _send(client, call, message)
 
     def other(self, message: Message, params: Message, during: int | None) -> None:
-        client, call = self._sole_candidate(params, during)
+        client, call = self._recipient(params, during)
         if client is not None and client.origin.server is not None:
             _send(client, call, message)
 
-    def _sole_candidate(
-        self, params: Message, during: int | None
-    ) -> tuple[Client | None, Call | None]:
-        """The only client that the message can be for, and an open call to send it on."""
-        client, carrier = self._candidates.tasks.related_owner(params), None
-        for call in self._candidates.of(during) if client is None else ():
-            if client is not None and call.client is not client:
-                return None, None
-            client = call.client
-            if call.key and not call.outcome and (carrier is None or call.log_level):
-                carrier = call
-        return client or self._slot.owner, carrier
+    def _recipient(self, params: Message, during: int | None) -> tuple[Client | None, Call | None]:
+        """The client that the message must be for, and an open call to send it on.
+
+        A message may come after the reply to the call that caused it, so an open call proves
+        nothing once the process has served several clients.
+        """
+        candidates, usage = self._candidates, self._usage
+        if owner := candidates.tasks.related_owner(params):
+            return owner, None
+        tied = during in candidates.open or during in candidates.cancelled.calls
+        if usage.several_clients and not tied:
+            return None, None
+        calls = [call for call in islice(candidates.of(during), _MOST_CARRIERS) if call.key]
+        carriers = [call for call in calls if not call.outcome]
+        if carrier := max(carriers, key=lambda call: call.log_level is not None, default=None):
+            return carrier.client, carrier
+        served = (each for each in self._slot.clients if each.identity == usage.first_client)
+        return calls[0].client if calls else self._slot.owner or next(served, None), None
 
 
 def _send(client: Client, call: Call | None, message: Message) -> None:

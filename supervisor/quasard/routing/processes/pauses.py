@@ -32,7 +32,7 @@ class Pauses:
     def end(self, pause: Pause) -> None:
         if pause in self.active:
             self.active.pop(pause).cancel()
-            self._slot.report(Signal.UNBLOCKED)
+            self._slot.report(Signal.WAIT_OVER)
 
     def clear(self) -> None:
         while self.active:

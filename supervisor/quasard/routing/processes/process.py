@@ -12,9 +12,7 @@ from quasard.routing.processes.pauses import Pause, Pauses
 from quasard.routing.processes.relay import Relay, Services
 from quasard.routing.processes.reports import Connected, Ended, Listed, Relisted, SupervisorReport
 from quasard.routing.processes.slot import Slot
-from quasard.wire import codes
 from quasard.wire.description import ServerDescription
-from quasard.wire.envelope import Fault
 from quasard.wire.link import Exit
 
 _LARGE_REQUEST_PAUSE_SECONDS = 2
@@ -40,10 +38,12 @@ class Process:
         self.relay: Relay | None = None  # From the handshake until its last output has been read.
         self.exit: Exit | None = None  # Set in BACKOFF.
         self.was_ready = False  # Whether the latest run got as far as READY.
-        self.retry_at = self.drained_at = math.inf
+        self.served = False  # Whether an earlier run was sent a call.
+        self.retry_at = math.inf
         self.unready_since = slot.started_at
         self._services = services
         self._runtime = slot.runtime
+        self._spare_detached = False
         self._paused_for_large_at = -math.inf
 
     @property
@@ -53,6 +53,15 @@ class Process:
     @property
     def busy(self) -> bool:
         return self.relay is not None and self.relay.busy
+
+    @property
+    def pristine(self) -> bool:
+        """Whether it has never been sent a call."""
+        return not self.served and (self.relay is None or self.relay.usage.first_client is None)
+
+    @property
+    def stalled(self) -> bool:
+        return self.relay is not None and self.relay.stalls.stalled
 
     @property
     def leaving(self) -> bool:
@@ -65,10 +74,6 @@ class Process:
         wait = max(0.0, self.retry_at - self._runtime.now())
         return f"{self.exit.reason}; next try in {wait:.{int(wait < 10)}f} s"
 
-    def outage(self) -> Fault:
-        text = f"{self.slot.spec.name} is not running: {self.backoff_text()}"
-        return Fault(codes.UNAVAILABLE, text)
-
     # What the pool decides.
 
     def start(self, launcher: Launcher) -> None:
@@ -78,8 +83,8 @@ class Process:
         self._apply(Event.RETRY)
         self.supervisor.retry(reset_backoff=reset_backoff)
 
-    def drain(self) -> None:
-        self.drained_at = self._runtime.now()
+    def drain(self, *, spare_detached: bool) -> None:
+        self._spare_detached = spare_detached
         if self.relay is not None:
             self.relay.report_when_quiet()
         self._apply(Event.DRAIN)
@@ -89,7 +94,7 @@ class Process:
             self.relay.fail_calls(f"was stopped after a drain of {overdue_after:g} s")
         self._apply(Event.QUIET if overdue_after is None else Event.OVERDUE)
 
-    def make_way(self) -> None:
+    def pause_for_large_request(self) -> None:
         """A large request waits. Steady calls would starve it, so they pause now and then."""
         assert self.relay is not None
         self.relay.report_next_reply()
@@ -97,7 +102,7 @@ class Process:
             self._paused_for_large_at = now
             self.pauses.begin(Pause.LARGE_REQUEST, _LARGE_REQUEST_PAUSE_SECONDS)
 
-    def way_made(self) -> None:
+    def large_request_sent(self) -> None:
         self._paused_for_large_at = -math.inf
         self.pauses.end(Pause.LARGE_REQUEST)
 
@@ -119,7 +124,7 @@ class Process:
                     slot.report(report)
             case Relisted(kind, listing):
                 if self.relay is not None:
-                    self.relay.lists.replace(kind, listing)
+                    self.relay.relisted(kind, listing)
             case Ended(exit, delay):
                 self._disconnect(exit)
                 if delay is not None:
@@ -136,7 +141,8 @@ class Process:
     def _disconnect(self, exit: Exit) -> None:
         relay, self.relay = self.relay, None
         if relay is not None:
-            relay.close(exit)
+            self.served |= relay.usage.first_client is not None
+            relay.close(exit, asked_for=self.leaving)
         if self.was_ready:
             self.unready_since = self._runtime.now()
         self.pauses.clear()
@@ -150,5 +156,5 @@ class Process:
             self.exit, self.was_ready = None, False
         elif self.state is State.STOPPING and before is not State.STOPPING:
             self.exit = None
-            self.supervisor.stop()
+            self.supervisor.stop(spare_detached=self._spare_detached)
         return self.state

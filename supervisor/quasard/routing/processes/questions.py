@@ -10,7 +10,7 @@ from quasard.routing.call import Call
 from quasard.routing.client import Client
 from quasard.routing.ports import Timer
 from quasard.routing.processes.candidates import Candidates
-from quasard.routing.processes.reports import Claimed
+from quasard.routing.processes.reports import AskedQuestion
 from quasard.routing.processes.roots import ProcessRoots
 from quasard.routing.processes.slot import Slot
 from quasard.routing.requests import ClientRequest
@@ -150,10 +150,10 @@ class Questions:
         self._stop_holding(question)
         method, carrier = question.method, _carrier(client, candidates)
         if method in _NEEDS_OWN_PROCESS:
-            self._slot.report(Claimed(client, None))
+            self._slot.report(AskedQuestion(client))
         if method == "roots/list":
             then = partial(self._roots_known, question, client, carrier)
-            self._asking.with_roots(client, carrier, then)
+            self._asking.ask_roots(client, carrier, then)
         elif not client.reachable or translate.missing_capability(
             client.capabilities, client.revision, method, question.params
         ):
@@ -188,7 +188,7 @@ class Questions:
         fault = Fault(codes.NO_CLIENT, f"Quasar cannot tell which client to ask: {why}")
         self._answer(question, fault.reply())
         if method in _NEEDS_OWN_PROCESS:
-            slot.report(Claimed(None, None))
+            slot.report(AskedQuestion(None))
         elif method == "roots/list" and slot.key.roots is None:
             self._roots.claim(None, NO_ROOTS)
 

@@ -16,16 +16,18 @@ from quasard.routing.processes.lists import Lists
 from quasard.routing.processes.notices import Notices
 from quasard.routing.processes.pauses import Pauses
 from quasard.routing.processes.questions import Questions
-from quasard.routing.processes.reports import ResourceUpdated, Signal, Unread
+from quasard.routing.processes.reports import ResourceUpdated, Signal, StateLost, Unread
 from quasard.routing.processes.roots import ProcessRoots
 from quasard.routing.processes.rounds import Rounds
 from quasard.routing.processes.slot import Slot
+from quasard.routing.processes.stalls import Stalls
 from quasard.routing.processes.subscriptions import Subscriptions
 from quasard.routing.processes.tasks import TaskIndex, Tasks
+from quasard.routing.processes.usage import Usage
 from quasard.routing.runtime import Runtime
 from quasard.wire import codes, envelope, translate
 from quasard.wire.codec import NULL, Message, members_at, text_at
-from quasard.wire.description import KINDS, ServerDescription
+from quasard.wire.description import KINDS, Kind, Listing, ServerDescription
 from quasard.wire.envelope import Fault
 from quasard.wire.link import Exit, Link, upstream_id
 
@@ -57,7 +59,7 @@ class Relay:
         self._draining = self._report_next = False
         self.link = link
         self.calls: dict[int, Call] = {}
-        self.last_call_at = self.connected_at = slot.runtime.now()
+        self.last_call_at = self.replied_at = self.connected_at = slot.runtime.now()
         self.lists = Lists(slot, supervisor, description)
         self.cancelled = CancelledCalls(slot, link)
         self.subscriptions = Subscriptions(slot, link, self.lists, self.send)
@@ -66,7 +68,9 @@ class Relay:
         candidates = Candidates(self.calls, self.cancelled, self.tasks)
         self.roots = ProcessRoots(slot, link, pauses, candidates)
         self.questions = Questions(slot, link, services.asking, candidates, self.roots)
-        self.notices = Notices(slot, link, self.lists, candidates)
+        self.usage = Usage(slot)
+        self.stalls = Stalls(slot, link, candidates)
+        self.notices = Notices(slot, link, self.lists, candidates, self.usage)
         link.attach(self._receive, after=slot.runtime.flush)
         self.subscriptions.follow_lists()
 
@@ -82,9 +86,14 @@ class Relay:
     def listed(self, description: ServerDescription) -> None:
         self.last_call_at = self._runtime.now()
         self.lists.fill(description)
+        self.usage.listed(description)
         self.roots.await_question()
         for client in self._slot.clients:
             self.notices.raise_level(client.log_level)
+
+    def relisted(self, kind: Kind, listing: Listing | None) -> None:
+        self.lists.replace(kind, listing)
+        self.usage.listed(self.lists.description)
 
     def report_when_quiet(self) -> None:
         self._draining = True
@@ -100,6 +109,9 @@ class Relay:
             return
         if call.log_level is not None:
             self.notices.raise_level(call.log_level)
+        usage = self.usage
+        if not usage.several_clients and call.client.identity != usage.first_client:
+            usage.serve(call.client.identity)
         identifier = self.link.expect(partial(self._replied, call))
         self.calls[identifier] = call
         call.send(self.link, identifier, self._release)
@@ -112,7 +124,7 @@ class Relay:
         if change is Change.LOG_LEVEL:
             self.notices.raise_level(client.log_level)
         # A process that asked for roots before its client was initialized has been told none.
-        told_none = self.roots.told and "roots" in client.capabilities
+        told_none = self.roots.guessed
         if change is Change.ROOTS or (change is Change.INITIALIZED and told_none):
             self.roots.changed()
 
@@ -125,9 +137,12 @@ class Relay:
         self.tasks.forget(identity)
         self.rounds.forget(identity)
 
-    def fail_calls(self, why: str, unread: frozenset[int] = frozenset()) -> None:
-        """End every call, except those that the process never read: they go to the next one."""
-        calls, again = [*self.calls.values(), *self.rounds.gathering], []
+    def fail_calls(self, why: str, unread: frozenset[int] = frozenset(), note: str = "") -> bool:
+        """End every call, except those that the process never read: they go to the next one.
+
+        Returns whether some client was given the error.
+        """
+        calls, again, told = [*self.calls.values(), *self.rounds.gathering], [], False
         self.calls.clear()
         text = f"{self._slot.spec.name} {why} with this call open, so its outcome is unknown"
         for call in calls:
@@ -135,15 +150,22 @@ class Relay:
             if call.upstream_id in unread and call.server and not call.rounds:
                 again.append(call)
             else:
-                fault = Fault(codes.OUTCOME_UNKNOWN, f"{text}; it was not sent again")
+                told |= bool(call.key) and not call.parked
+                fault = Fault(codes.OUTCOME_UNKNOWN, f"{text}; it was not sent again{note}")
                 call.fail(fault, Outcome.UNKNOWN)
         self._slot.report(Unread(again))
+        return told
 
-    def close(self, exit: Exit) -> None:
+    def close(self, exit: Exit, *, asked_for: bool) -> None:
         self.cancelled.close(exit)
-        for part in self.tasks, self.rounds, self.questions, self.subscriptions:
+        for part in self.tasks, self.rounds, self.questions, self.subscriptions, self.stalls:
             part.close()
-        self.fail_calls(exit.reason, exit.unread)
+        lost = self.usage.written and not asked_for
+        note = f". The server {codes.STATE_LOST_TEXT}" if lost else ""
+        if self.fail_calls(exit.reason, exit.unread, note) or not lost:
+            self.usage.tell_bridges(at_risk=False)
+        else:
+            self._slot.report(StateLost(f"it {exit.reason}"))
 
     def _replied(self, call: Call, reply: Message) -> None:
         identifier, link = call.upstream_id, self.link
@@ -161,12 +183,14 @@ class Relay:
             self.questions.rule_out(identifier)
 
     def _release(self, call: Call, reason: Any) -> None:
-        if self.calls.pop(call.upstream_id, None) is not None:  # The server has not replied.
-            self.cancelled.add(call, reason)
-        self.last_call_at = self._runtime.now()
+        self.last_call_at = now = self._runtime.now()
+        if call.upstream_id in self.calls:  # The server has not replied.
+            self.cancelled.add(self.calls.pop(call.upstream_id), reason)
+        else:
+            self.replied_at = now
         if self._report_next or (not self.calls and (self._draining or not self._slot.clients)):
             self._report_next = False
-            self._slot.report(Signal.UNBLOCKED)
+            self._slot.report(Signal.WAIT_OVER)
 
     def _translate_result(self, call: Call, reply: Message) -> None:
         client, link = call.client, self.link

@@ -53,11 +53,23 @@ class Unread(NamedTuple):
     calls: list[Call]
 
 
-class Claimed(NamedTuple):
-    """A legacy process was told `roots`, or asked a question if they are None, for `client`."""
+class AskedQuestion(NamedTuple):
+    """The process asked for sampling or elicitation. `client` is None if it is not known whom."""
 
     client: Client | None
-    roots: Roots | None
+
+
+class ToldRoots(NamedTuple):
+    """A shared process was told the roots of `client`, or nobody's."""
+
+    client: Client | None
+    roots: Roots
+
+
+class StateLost(NamedTuple):
+    """A private process that had state has died, and its client has not been told."""
+
+    reason: str
 
 
 class ResourceUpdated(NamedTuple):
@@ -69,7 +81,7 @@ class ResourceUpdated(NamedTuple):
 class Signal(Enum):
     """A report that carries nothing."""
 
-    UNBLOCKED = "work or a pause has ended"
+    WAIT_OVER = "some work, a pause or a ping has ended"
     UNSUBSCRIBED = "the server has ended a subscription"
 
 
@@ -77,5 +89,6 @@ SupervisorReport = (
     Connected | Listed | Relisted | Ended | Evidence | Literal[Event.EXITED, Event.RETRY]
 )
 ProcessReport = (
-    Connected | Listed | ListChanged | Ended | Evidence | Unread | Claimed | ResourceUpdated
-) | Signal
+    Connected | Listed | ListChanged | Ended | Evidence | Unread | Signal
+    | AskedQuestion | ToldRoots | StateLost | ResourceUpdated
+)  # fmt: skip

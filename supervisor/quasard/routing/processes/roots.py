@@ -1,10 +1,10 @@
-"""The roots that a legacy process is told. A shared process keeps its first roots for life."""
+"""The roots that a legacy process is told, and the pauses that keep calls behind them."""
 
 from quasard.routing.client import Client
 from quasard.routing.processes.candidates import Candidates
 from quasard.routing.processes.facts import Evidence
 from quasard.routing.processes.pauses import Pause, Pauses
-from quasard.routing.processes.reports import Claimed
+from quasard.routing.processes.reports import ToldRoots
 from quasard.routing.processes.slot import Slot
 from quasard.routing.roots import NO_ROOTS, Roots
 from quasard.wire import envelope
@@ -17,10 +17,11 @@ _AT_START_SECONDS = 0.25
 
 
 class ProcessRoots:
-    """Owns whether the process has been told any roots, and pauses it until it has them."""
+    """Owns the roots that the process was last told, and pauses it until it has applied them."""
 
     def __init__(self, slot: Slot, link: Link, pauses: Pauses, candidates: Candidates) -> None:
-        self.told = False
+        self.told: Roots | None = None
+        self.guessed = False  # A private process asked before its client could be asked.
         self._slot = slot
         self._link = link
         self._pauses = pauses
@@ -30,18 +31,22 @@ class ProcessRoots:
 
     def asked(self, patience: float) -> Roots | None:
         """Take a `roots/list`. Returns the answer, or None if a client has to give it."""
-        slot, clients, calls = self._slot, self._slot.clients, self._candidates.open
-        if not calls and slot.runtime.now() - self._connected_at < _AT_START_SECONDS:
+        slot, clients = self._slot, self._slot.clients
+        callers = {call.client for call in self._candidates.of()}
+        if not callers and slot.runtime.now() - self._connected_at < _AT_START_SECONDS:
             self._asked_at_start = True
             slot.report(Evidence.ASKED_ROOTS_AT_START)
         if slot.spec.scope == "shared":
             return NO_ROOTS
         slot.report(Evidence.ASKED_ROOTS)
-        if slot.key.client is not None:
-            return None if clients or calls else slot.key.roots or NO_ROOTS
+        if slot.private:
+            self.guessed = not callers and any(map(_cannot_give_roots_yet, clients))
+            return None if clients or callers else self.told or NO_ROOTS
         if slot.key.roots is not None:
-            return slot.key.roots
-        if any(self._candidates.of()) or len(clients) == 1:
+            # A server that asks again during a call wants the roots as they are now.
+            again = self.told is not None and len(callers) == 1 and slot.spec.scope == "auto"
+            return None if again else slot.key.roots
+        if callers or len(clients) == 1:
             self._pauses.begin(Pause.CHOOSING_ROOTS, patience)
             return None
         # The process stays with its clients if they all have the same roots.
@@ -52,33 +57,41 @@ class ProcessRoots:
         return agreed or NO_ROOTS
 
     def would_disturb(self, asker: Client, roots: Roots) -> bool:
-        """Whether telling the process these roots would change them for another client."""
-        key, others = self._slot.key, (call.client for call in self._candidates.of())
-        taken = key.client != asker.identity and (key.client is not None or key.roots is not None)
-        busy = any(each is not asker and each.roots != roots for each in others)
-        return key.roots != roots and (taken or busy)
+        """Whether telling the process these roots would change them under another client's call."""
+        others = (call.client for call in self._candidates.of() if call.client is not asker)
+        differs = not self._slot.private and self._slot.key.roots != roots
+        return differs and any(each.roots != roots for each in others)
 
     def claim(self, client: Client | None, roots: Roots) -> None:
-        if self._slot.key.client is not None or self._slot.key.roots is None:
-            self._slot.report(Claimed(client, roots))
-            self._pauses.end(Pause.CHOOSING_ROOTS)
+        if not self._slot.private and self._slot.key.roots != roots:
+            self._slot.report(ToldRoots(client, roots))
+        self._pauses.end(Pause.CHOOSING_ROOTS)
 
     def await_question(self) -> None:
-        if self._slot.key.rooted and not self.told:
+        slot = self._slot
+        will_ask = slot.key.rooted or (slot.private and "roots" in self._link.capabilities)
+        if will_ask and self.told is None and not self._link.modern:
             self._pause(_QUESTION_SECONDS)
 
     def answered(self, roots: Roots) -> None:
-        first, self.told = not self.told, True
-        if roots.uris and (first or self._slot.key.client is not None):
+        before, self.told = self.told, roots
+        if roots.uris and roots != before:
             self._pause(APPLY_SECONDS)
+        else:
+            self._pauses.end(Pause.APPLYING_ROOTS)
 
     def changed(self) -> None:
         """A private process stays with its client when the client's roots change, so it is told."""
-        if self._slot.key.client is not None and not self._link.modern:
+        if self._slot.private and not self._link.modern:
             self._link.send(envelope.notification("notifications/roots/list_changed"))
-            if self.told:
+            if self.told is not None:
                 self._pause(_QUESTION_SECONDS)
 
     def _pause(self, seconds: float) -> None:
         if self._asked_at_start or self._slot.facts.asks_roots_at_start:
             self._pauses.begin(Pause.APPLYING_ROOTS, seconds)
+
+
+def _cannot_give_roots_yet(client: Client) -> bool:
+    waits = client.roots is None if client.modern else not client.initialized
+    return waits and "roots" in client.capabilities

@@ -96,8 +96,8 @@ class Rounds:
     def _release(self, call: Call, _: Any) -> None:
         for stop in self.gathering.pop(call, ()):
             stop()
-        self._slot.report(Signal.UNBLOCKED)
+        self._slot.report(Signal.WAIT_OVER)
 
     def _drop(self, key: tuple[Hashable, str | None]) -> None:
         self.expected.pop(key).cancel()
-        self._slot.report(Signal.UNBLOCKED)
+        self._slot.report(Signal.WAIT_OVER)

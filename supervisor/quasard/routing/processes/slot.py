@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any
 
 from attrs import define, field, frozen
 
-from quasard.config.spec import Era, ServerSpec
+from quasard.config.environment import Variables
+from quasard.config.spec import ServerSpec
 from quasard.routing.client import Client
 from quasard.routing.processes.facts import Facts
 from quasard.routing.processes.reports import ProcessReport
@@ -24,31 +26,42 @@ ANY_CLIENT: dict[str, Any] = {
 }
 
 
+@frozen
+class Launch:
+    """What a process takes from the client that it is started for."""
+
+    folder: str | None = None
+    variables: Variables = field(default=(), repr=False)
+    inherits: bool = False  # If not, the variables serve only to expand the entry.
+    # What a private process is told in its handshake. A shared one talks to Quasar.
+    client_info: Any = None
+    revision: str | None = None
+
+
 @frozen(cache_hash=True)
 class Key:
     """Clients with equal keys may share a process. A field that does not matter is empty."""
 
     folder: str | None = None
-    variables: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    era: Era | None = None
+    inode: int | None = None
+    variables: Variables = field(default=(), repr=False)  # Where they differ from the daemon's.
     roots: Roots | None = None
     capabilities: str | None = None
     client: Hashable = None  # Set for a private process.
+    launch: Launch = field(default=Launch(), eq=False)
 
-    @property
+    @cached_property
     def place(self) -> Key:
-        return Key(self.folder, self.variables)
+        return Key(self.folder, self.inode, self.variables)
 
     @property
     def rooted(self) -> bool:
         return self.roots is not None and bool(self.roots.uris)
 
-    @property
+    @cached_property
     def lookup(self) -> Key:
-        """What the pool indexes by. A client keeps its private process when its roots change."""
-        if self.client is None:
-            return self
-        return Key(self.folder, self.variables, self.era, client=self.client)
+        """What the pool indexes by. A client keeps its private process, whatever else changes."""
+        return self if self.client is None else Key(client=self.client)
 
 
 @define(eq=False)
@@ -63,15 +76,21 @@ class Slot:
     key: Key
     started_at: float
     used: bool  # False while the process has only been started ahead of any client.
+    for_roots: bool = False  # Its client was asked for roots, if need be, before it was started.
     clients: set[Client] = field(factory=set)
     has_stateless_clients: bool = False
     vacated_at: float = 0
+    bridges: int = 0
+    spent: bool = False  # No further bridge is to be given this process.
+
+    @property
+    def private(self) -> bool:
+        return self.key.client is not None
 
     @property
     def owner(self) -> Client | None:
         """The one client of a private process."""
-        private = self.key.client is not None and len(self.clients) == 1
-        return next(iter(self.clients)) if private else None
+        return next(iter(self.clients)) if self.private and len(self.clients) == 1 else None
 
     def configure(self, spec: ServerSpec, facts: Facts) -> None:
         self.spec, self.facts = spec, facts
@@ -83,13 +102,21 @@ class Slot:
         self.used = True
         self.has_stateless_clients |= client.stateless
         self.vacated_at = self.runtime.now()
-        if not client.closed:
+        if not (client.closed or client in self.clients):
             self.clients.add(client)
+            self.bridges += client.origin.bridge
+
+    def remove(self, client: Client) -> None:
+        self.clients.remove(client)
+        self.vacated_at = self.runtime.now()
+        self.bridges -= client.origin.bridge
+        # Restarting an agent has always cured a server's expired token or leak, and still must.
+        if client.closed and client.origin.bridge and not self.bridges:
+            self.mark_spent()
+
+    def mark_spent(self) -> None:
+        self.spent = self.spec.scope == "auto" and not self.private
 
     def abandon(self) -> None:
         """Its stateless client will not come back."""
         self.has_stateless_clients = False
-
-    def remove(self, client: Client) -> None:
-        self.clients.discard(client)
-        self.vacated_at = self.runtime.now()

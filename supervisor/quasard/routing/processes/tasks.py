@@ -148,7 +148,7 @@ class Tasks:
 
     def _finished(self, task: Task) -> None:
         if self.running.pop(task.call.upstream_id, None) and not self.running:
-            self._slot.report(Signal.UNBLOCKED)
+            self._slot.report(Signal.WAIT_OVER)
 
     def _drop(self, task: Task) -> None:
         del self._by_id[task.real_id]

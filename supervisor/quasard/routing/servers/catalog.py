@@ -32,7 +32,7 @@ class Catalog:
         process = pool.assigned.get(client) if client else None
         if process is not None and (live := process.description):
             return live
-        key = pool.key_for(client) if client else pool.neutral_key()
+        key = pool.key_for(client) if client else keys.EVERYONE
         if (process := pool.running(key)) and (live := process.description):
             return live
         for learned in filter(None, (pool.wanted.learned, pool.wanted.previous)):
@@ -45,7 +45,8 @@ class Catalog:
 
     def every(self) -> list[ServerDescription]:
         """All that any client may have been shown."""
-        stored = (self._pool.wanted.previous or self._pool.wanted.learned).catalogs.values()
+        learned, previous = self._pool.wanted.learned, self._pool.wanted.previous
+        stored = (previous if previous and not learned.catalogs else learned).catalogs.values()
         return [*(each.description for each in stored), *self.live()]
 
     def failure(self, client: Client) -> Fault | None:
@@ -55,7 +56,7 @@ class Catalog:
             return pool.wanted.refusal.copy()
         started_ahead = (process for process in pool.live if not process.slot.used)
         process = pool.running(pool.key_for(client)) or next(started_ahead, None)
-        return process.outage() if process and process.exit else None
+        return pool.outage(process) if process and process.exit else None
 
     def need(self, client: Client, kind: Kind | None) -> Need | None:
         """`kind` is None for the handshake, during which a client cannot be asked for its roots."""
@@ -63,20 +64,23 @@ class Catalog:
         if pool.wanted.refusal is not None:
             return None
         process = pool.assigned.get(client)
-        if process is None and kind and not client.modern and pool.needs_roots(client):
+        if process is None and kind and not client.modern and pool.wanted.needs_roots(client):
             return Need.ROOTS
         key = process.slot.key if process else pool.key_for(client)
         process = process or pool.running(key)
         if process is not None and process.relay is not None and process.was_ready:
             return Need.RELIST if kind in process.relay.lists.stale else None
-        private = keys.scope_of(spec) == "client" or (key.client is not None and key.roots is None)
-        guessed = key.roots is not None and (kind is None or client.roots is None)
-        any_will_do = spec.lazy or private or guessed or client.origin.takes_any_process
+        origin, private = client.origin, key.client is not None
+        # A client that brings no folder or variables of its own gets what any process has listed.
+        any_will_do = spec.lazy or origin.quasarctl or (private and not origin.trusted)
+        guessed = not private and (key.roots is None or kind is None or client.roots is None)
         if learned.exact(key) or (any_will_do and learned.nearest(key)):
             return None
-        if process is None and not learned.catalogs and not spec.needs_agent:
-            # The first process is about to show how this server is shared.
-            process = next(iter(pool.live), None)
+        if guessed and learned.in_place(key):
+            return None
+        if process is None and not learned.catalogs and (any_will_do or key.place == keys.EVERYONE):
+            # A process that was started ahead is about to give a catalog that will do.
+            process = next((each for each in pool.live if not each.slot.used), None)
         if process is None or process.description is not None:
             return Need.PROCESS
         return None if process.exit else Need.STARTUP

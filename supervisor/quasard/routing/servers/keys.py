@@ -1,110 +1,100 @@
 """From a client to its sharing key, as pure functions. Every scope is a case of `key_for`."""
 
-from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import evolve
 
-from quasard.config.spec import Era, Scope, ServerSpec
-from quasard.routing.client import Client
+from quasard.config.environment import Environment, Variables, any_of, lasting
+from quasard.config.spec import FromAgent, Scope, ServerSpec
+from quasard.routing.client import Client, Origin
 from quasard.routing.processes.facts import Facts
-from quasard.routing.processes.slot import ANY_CLIENT, Key
+from quasard.routing.processes.slot import ANY_CLIENT, Key, Launch
 from quasard.routing.roots import NO_ROOTS, Roots
 from quasard.wire.codec import canonical
 
 EVERYONE = Key()
 
 
-@frozen
-class Traits:
-    """All that a key may depend on in a client, apart from its roots."""
-
-    identity: Hashable = None
-    folder: str | None = None
-    environ: Mapping[str, str] = field(factory=dict, repr=False)
-    modern: bool = False
-    capabilities: dict[str, Any] = ANY_CLIENT
-
-
-def traits_of(client: Client) -> Traits:
-    origin = client.origin
-    return Traits(
-        client.identity, origin.folder, origin.environ, client.modern, client.capabilities
-    )
-
-
-def scope_of(spec: ServerSpec) -> Scope:
-    return spec.implied_scope or spec.scope
-
-
 def effective_scope(spec: ServerSpec, facts: Facts) -> Scope:
-    """The scope, with `auto` replaced by what the facts make of it."""
-    scope = scope_of(spec)
-    if scope != "auto":
-        return scope
-    return "client" if facts.asks_questions else "shared"
+    """The scope, with `auto` replaced by what is known of the server. In doubt it is private."""
+    if spec.scope != "auto":
+        return spec.scope
+    stateless = not spec.known.stateful if spec.known else facts.only_reads
+    return "shared" if stateless and not facts.asks_questions else "client"
 
 
-def splits_by_era(spec: ServerSpec, facts: Facts) -> bool:
-    return bool(facts.speaks_modern) and spec.protocol == "auto" and spec.scope != "shared"
+def is_undecided(spec: ServerSpec, facts: Facts) -> bool:
+    """Whether the server is private only because no list of its tools has been seen yet."""
+    unlisted = spec.known is None and facts.only_reads is None
+    return spec.scope == "auto" and unlisted and not facts.asks_questions
 
 
-def splits(spec: ServerSpec, facts: Facts) -> bool:
-    """False if every client's key is `EVERYONE`."""
+def splits_by_roots(spec: ServerSpec, facts: Facts) -> bool:
+    """A modern process asks for roots anew in each call, and so can serve any."""
+    return spec.scope != "shared" and facts.asks_roots and spec.protocol != "modern"
+
+
+def key_for(spec: ServerSpec, facts: Facts, base: Environment, client: Client) -> Key:
+    """Roots that are not known count as none."""
     if spec.scope == "shared":
-        return False
-    return (
-        effective_scope(spec, facts) != "shared" or facts.asks_roots or splits_by_era(spec, facts)
-    )
+        return EVERYONE
+    shared = shared_key(spec, facts, base, client)
+    switches = spec.known.stateful_with if spec.known else ()
+    switched_on = switches and any(name in switches for name, _ in shared.variables)
+    if effective_scope(spec, facts) == "client" or switched_on:
+        return private_key(spec, base, client)
+    return shared
 
 
-def needs_roots(spec: ServerSpec, facts: Facts, modern: bool) -> bool:
-    """Whether the key of a client of that era depends on the client's roots."""
-    asks = spec.scope != "shared" and facts.asks_roots
-    return asks and not _gets_modern_process(spec, facts, modern)
+def shared_key(spec: ServerSpec, facts: Facts, base: Environment, client: Client) -> Key:
+    key = _place(spec.from_agent, base, client.origin, False)
+    if splits_by_roots(spec, facts):
+        return with_roots(key, client, client.roots or NO_ROOTS)
+    return key
 
 
-def key_for(spec: ServerSpec, facts: Facts, client: Traits, roots: Roots = NO_ROOTS) -> Key:
-    scope, key = scope_of(spec), EVERYONE
-    if scope == "shared":
-        return key
-    if scope != "auto":
-        named = (name for name in spec.agent_variables if name in client.environ)
-        key = Key(client.folder, tuple((name, client.environ[name]) for name in named))
-    modern = _gets_modern_process(spec, facts, client.modern)
-    if splits_by_era(spec, facts):
-        key = evolve(key, era="modern" if modern else "legacy")
-    # A modern process is told the capabilities, and asks for the roots, anew in each call.
-    private = scope == "client" or (scope == "auto" and facts.asks_questions and not modern)
-    if facts.asks_roots and not modern:
-        key = evolve(key, roots=roots)
-    if (facts.asks_roots or private) and not modern:
-        declared = client.capabilities if private else _shareable(client.capabilities)
-        key = evolve(key, capabilities=canonical(declared))
-    return evolve(key, client=client.identity) if private else key
+def private_key(spec: ServerSpec, base: Environment, client: Client) -> Key:
+    key = _place(spec.from_agent, base, client.origin, True)
+    launch = evolve(key.launch, client_info=client.client_info, revision=client.revision)
+    declared = canonical(client.capabilities)
+    return Key(key.folder, key.inode, key.variables, None, declared, client.identity, launch)
 
 
-def after_handshake(spec: ServerSpec, facts: Facts, key: Key, modern: bool) -> Key:
-    """A process's key, once its era is known."""
-    era: Era = "modern" if modern else "legacy"
-    key = evolve(key, era=era if splits_by_era(spec, facts) else None)
-    # Only a legacy process is bound to what it was told in the handshake.
-    return evolve(key, roots=None, capabilities=None) if modern else key
+def with_roots(key: Key, client: Client | None, roots: Roots) -> Key:
+    """A legacy process is bound to the roots that it was told, and to what it was declared."""
+    declared = _shareable(client.capabilities) if client else ANY_CLIENT
+    return evolve(key, roots=roots, capabilities=canonical(declared))
 
 
-def after_claim(
-    spec: ServerSpec, facts: Facts, key: Key, client: Client | None, roots: Roots | None
-) -> Key:
-    """A process's key, once it was told a client's `roots`, or has asked it a question."""
-    if roots is not None:
-        declared = key_for(spec, facts, traits_of(client) if client else Traits()).capabilities
-        return evolve(key, roots=roots, capabilities=declared)
-    return evolve(key, client=None if client is None or client.closed else client.identity)
+def _place(takes: FromAgent, base: Environment, origin: Origin, private: bool) -> Key:
+    if not (origin.trusted or takes.from_anyone):
+        return EVERYONE
+    differing, given = _variables(takes, base, origin.environment, origin.trusted, private)
+    launch = Launch(origin.folder if takes.folder else None, given, origin.trusted)
+    if takes.splits_by_folder or (takes.folder and private):
+        return Key(origin.folder, origin.inode, differing, launch=launch)
+    return Key(variables=differing, launch=launch)
 
 
-def _gets_modern_process(spec: ServerSpec, facts: Facts, modern_client: bool) -> bool:
-    by_era = splits_by_era(spec, facts) and (modern_client or facts.speaks_legacy is False)
-    return by_era or spec.protocol == "modern"
+@lru_cache(4096)
+def _variables(
+    takes: FromAgent, base: Environment, agent: Environment, trusted: bool, private: bool
+) -> tuple[Variables, Variables]:
+    """Those of an agent's variables that tell processes apart, and those that its process gets."""
+    named = {name: value for name, value in agent.variables if name in takes.named}
+    read = any_of(takes.inherited if trusted else ())
+    counted = named | {
+        name: value
+        for name, value in lasting(agent.variables)
+        if read.fullmatch(name) and name not in takes.overridden
+    }
+    differing = tuple(sorted(counted.items() - set(base.variables)))
+    if trusted and private and takes.inherited:
+        return differing, agent.variables
+    # The command is looked up on the PATH of the agent that comes first, even if others' differ.
+    path = {name: value for name, value in agent.variables if name == "PATH" and trusted}
+    return differing, tuple(sorted((path | counted).items()))
 
 
 def _shareable(capabilities: dict[str, Any]) -> dict[str, Any]:

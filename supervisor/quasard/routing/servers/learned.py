@@ -1,10 +1,11 @@
 """What outlives a server's processes: the evidence about it, and the catalogs that it gave."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from attrs import define, evolve, field
+from attrs import define, field
 
 from quasard.routing.processes.facts import Evidence, Facts
 from quasard.routing.processes.slot import Key
@@ -35,17 +36,16 @@ class Rule(NamedTuple):
 # What a server says of itself counts at once. A failure may be chance, so it must be seen twice.
 RULES = {
     Evidence.TOOK_DISCOVER: Rule("speaks_modern", True, 1, ""),
-    Evidence.DROPPED_DISCOVER: Rule("speaks_modern", None, 1, ""),
     Evidence.REFUSED_DISCOVER: Rule("speaks_modern", False, 1, "only the legacy era is tried"),
     Evidence.FAILED_ON_DISCOVER: Rule("speaks_modern", False, 2, "only the legacy era is tried"),
-    Evidence.TOOK_INITIALIZE: Rule("speaks_legacy", True, 1, ""),
-    Evidence.REFUSED_INITIALIZE: Rule("speaks_legacy", False, 1, "only the modern era is tried"),
-    Evidence.DIED_ON_INITIALIZE: Rule("speaks_legacy", False, 2, "only the modern era is tried"),
+    Evidence.LISTED_READERS: Rule("only_reads", True, 1, ""),
+    Evidence.LISTED_WRITER: Rule("only_reads", False, 1, ""),
     Evidence.ASKED_ROOTS: Rule("asks_roots", True, 1, "clients share it only with equal roots"),
     Evidence.ASKED_ROOTS_AT_START: Rule("asks_roots_at_start", True, 1, "calls wait for that"),
     Evidence.ASKED_QUESTION: Rule("asks_questions", True, 1, "each client gets its own process"),
     Evidence.DIED_ON_CANCEL: Rule("dies_on_cancel", True, 2, "it is sent no cancels"),
     Evidence.DIED_ON_PING: Rule("dies_on_ping", True, 2, "it is not checked for hangs"),
+    Evidence.SECOND_COPY_FAILED: Rule("runs_twice", False, 2, "calls wait while it is busy"),
 }
 
 
@@ -70,7 +70,7 @@ class Learned:
     evidence: dict[Evidence, Sightings] = field(factory=dict)
     versions: dict[str, str] = field(factory=dict)  # By era, because the two may differ.
     catalogs: dict[str, Stored] = field(factory=dict)
-    # The era, roots and capabilities that the last client needed. The next one probably does too.
+    # The roots and capabilities that the last client needed. The next one probably does too.
     likely: Key = field(factory=Key)
     facts: Facts = field(init=False)
 
@@ -80,7 +80,9 @@ class Learned:
     def observe(self, evidence: Evidence, now: float) -> bool:
         """Count one sighting. False if it adds nothing to what is known."""
         rule, (times, last) = RULES[evidence], self.evidence.get(evidence, (0, now))
-        if times >= rule.sightings:
+        # One agent's list may lack the tools that another's has, so it proves nothing for all.
+        outranked = evidence is Evidence.LISTED_READERS and self.facts.only_reads is False
+        if times >= rule.sightings or outranked:
             return False
         kept = {e: seen for e, seen in self.evidence.items() if not rule.contradicts(RULES[e])}
         earlier = times if now - last < SIGHTING_SECONDS else 0
@@ -88,21 +90,19 @@ class Learned:
         return True
 
     def note_version(self, description: ServerDescription) -> None:
-        """Another version of the server may behave differently, but it drops no era."""
+        """Another version may behave differently. Its tools are classified when it has listed."""
         if self.versions.get(description.era, description.version) != description.version:
-            eras = Evidence.TOOK_DISCOVER, Evidence.TOOK_INITIALIZE
-            self._keep({each: seen for each, seen in self.evidence.items() if each in eras})
+            kept = Evidence.TOOK_DISCOVER, Evidence.LISTED_READERS
+            self._keep({each: seen for each, seen in self.evidence.items() if each in kept})
             self.versions.clear()
         self.versions[description.era] = description.version
 
     def forget_workarounds(self) -> None:
         self._keep({each: seen for each, seen in self.evidence.items() if not RULES[each].disables})
 
-    def note_use(self, key: Key, *, by_agent: bool) -> None:
-        if key.era is not None and key.era != self.likely.era:
-            self.likely = evolve(self.likely, era=key.era)
-        if by_agent and key.roots is not None and key.client is None and key.place == Key():
-            self.likely = evolve(self.likely, roots=key.roots, capabilities=key.capabilities)
+    def note_use(self, key: Key) -> None:
+        if key.roots is not None and key.place == Key():
+            self.likely = Key(roots=key.roots, capabilities=key.capabilities)
 
     def describe(self, evidence: Evidence) -> str | None:
         """A sentence for the log and for `status`. None for evidence that changes nothing."""
@@ -114,8 +114,8 @@ class Learned:
         return f"it {evidence.value}{' twice' if times > 1 else ''}, so {rule.effect}"
 
     def store(self, key: Key, description: ServerDescription) -> None:
-        self.catalogs.pop(_label(key), None)
-        self.catalogs[_label(key)] = Stored(description, None if key.rooted else _label(key.place))
+        self.catalogs.pop(label := _label(key), None)
+        self.catalogs[label] = Stored(description, None if key.rooted else _label(key.place))
         if len(self.catalogs) > _MOST_CATALOGS:
             del self.catalogs[next(label for label in self.catalogs if label != _label(Key()))]
 
@@ -123,12 +123,16 @@ class Learned:
         stored = self.catalogs.get(_label(key))
         return stored.description if stored else None
 
+    def in_place(self, key: Key) -> ServerDescription | None:
+        """A catalog from this folder and these variables that owes nothing to anyone's roots."""
+        if description := self.exact(key.place):
+            return description
+        place = _label(key.place)
+        return next((s.description for s in self.catalogs.values() if s.place == place), None)
+
     def nearest(self, key: Key) -> ServerDescription | None:
         """A catalog that owes nothing to another client's folder, variables or roots."""
-        for place in _label(key.place), _label(Key()):
-            if found := [s.description for s in self.catalogs.values() if s.place == place]:
-                return max(found, key=lambda each: each.modern == (key.era == "modern"))
-        return None
+        return self.in_place(key) or self.in_place(Key())
 
     def _keep(self, evidence: dict[Evidence, Sightings]) -> None:
         proven = (RULES[e] for e, seen in evidence.items() if seen.times >= RULES[e].sightings)
@@ -136,8 +140,13 @@ class Learned:
         self.evidence, self.facts = evidence, Facts(**values)
 
 
-@lru_cache(1024)
 def _label(key: Key) -> str:
-    """A digest, because labels are stored and variables may be secret."""
-    parts = (key.folder, key.variables, key.era, key.roots and key.roots.uris, key.capabilities)
+    info, roots = key.launch.client_info, key.roots and key.roots.uris
+    name = str(info.get("name")) if isinstance(info, dict) else None
+    return _digest(key.folder, key.variables, roots, key.capabilities, name, key.launch.revision)
+
+
+@lru_cache(1024)
+def _digest(*parts: Hashable) -> str:
+    """Labels are stored, and variables may be secret."""
     return sha256(canonical(parts).encode()).hexdigest()[:32]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from enum import Enum
+from heapq import nsmallest
 from typing import NamedTuple
 
 from attrs import frozen
@@ -13,7 +14,7 @@ from quasard.routing.processes.lifecycle import LEAVING, State
 from quasard.routing.processes.slot import Key
 from quasard.routing.servers import keys
 
-# Long enough for an agent that reconnects at each prompt.
+# How long a process that nobody uses, or that was started only to list, is kept for a call.
 LINGER_SECONDS = 10
 # A client without a connection never says that it has left.
 STATELESS_LINGER_SECONDS = 600
@@ -37,13 +38,27 @@ class ProcessSnapshot:
     was_ready: bool = True
     has_clients: bool = False
     has_stateless_clients: bool = False
+    evictable: bool = False  # All its clients may have left without a word.
     has_work: bool = False
-    expects_calls: bool = False  # It is paused, or has subscribers.
+    paused_or_subscribed: bool = False
+    pristine: bool = False  # It has never been sent a call.
+    wrong_roots: bool = False  # It was told no roots, and a new process would be told its client's.
+    spent: bool = False  # No further bridge is to be given it.
+    stalled: bool = False
+    relaunch: bool = False  # It would now be started with another client's folder and variables.
     started_at: float = 0
     last_call_at: float = 0
     vacated_at: float = 0
     retry_at: float = math.inf
-    drained_at: float = math.inf
+
+
+class Request(NamedTuple):
+    """Some clients need a process for `key` now."""
+
+    key: Key
+    fresh: bool = False  # A bridge asks, so a spent process will not do.
+    takes_over: bool = False  # A process that was started ahead in the same place will do.
+    to_call: bool = True  # False if they only need its catalog.
 
 
 @frozen(kw_only=True)
@@ -55,32 +70,42 @@ class Snapshot:
     facts: Facts
     limits: Limits
     processes: Sequence[ProcessSnapshot] = ()  # Among equal keys, the preferred one comes first.
-    requests: Sequence[Key] = ()  # The keys of the clients that need a process now.
-    # For each client to check: its process's key and its own. None while its roots are unknown.
+    requests: Sequence[Request] = ()
+    # For each client to check: its process's key, and its own. That is None if its roots are not
+    # known, or if it would have to wait behind another client's call.
     assignments: Sequence[tuple[Key, Key | None]] = ()
     startup: Startup | None = None
     likely_key: Key = keys.EVERYONE
     has_catalog: bool = True
+    outdated_at: float = 0  # When the last restart, stop or change of the entry came.
     stop_by: float = math.inf  # When the daemon's own shutdown ends every drain.
 
 
 class Start(NamedTuple):
-    """Spawn a process. Unless it is `wanted`, it is stopped again once it has listed."""
+    """Spawn a process. Unless it counts as `used`, it may be stopped once it has listed."""
 
     key: Key
-    wanted: bool = True
+    used: bool = True
+    to_call: bool = True
 
 
 class Assign(NamedTuple):
-    """Give the clients that requested `key` its process."""
+    """Give the clients that made the request their process."""
 
+    request: Request
+
+
+class TakeOver(NamedTuple):
+    """Make the process with this index the private one for `key`."""
+
+    process: int
     key: Key
 
 
 class Refuse(NamedTuple):
-    """Tell the clients that requested `key` that there is no room for its process."""
+    """Tell the clients that made the request that there is no room for their process."""
 
-    key: Key
+    request: Request
 
 
 class Unassign(NamedTuple):
@@ -115,121 +140,162 @@ class WakeAt(NamedTuple):
     time: float
 
 
-Action = Start | Assign | Refuse | Unassign | Retry | Drain | Stop | WakeAt
+Action = Start | Assign | TakeOver | Refuse | Unassign | Retry | Drain | Stop | WakeAt
 
 
-def plan(pool: Snapshot) -> list[Action]:
+class _Live:
+    """Owns the processes that one plan has not drained so far, indexed for its rules."""
+
+    def __init__(self, processes: Sequence[ProcessSnapshot]) -> None:
+        self.all = {index: p for index, p in enumerate(processes) if p.state not in LEAVING}
+        self.by_key: dict[Key, list[ProcessSnapshot]] = {}
+        for process in self.all.values():
+            self.by_key.setdefault(process.key.lookup, []).append(process)
+        self.serving = any(p.used and p.state is State.READY for p in self.all.values())
+        # When the server came to have more than one process.
+        self.several_since = max(nsmallest(2, (p.started_at for p in self.all.values())), default=0)
+
+    def remove(self, index: int) -> None:
+        process = self.all.pop(index)
+        same_key = self.by_key[process.key.lookup]
+        same_key[:] = [each for each in same_key if each is not process]
+
+
+def plan(server: Snapshot) -> list[Action]:
     """The caller plans again after carrying out any action other than `WakeAt`."""
     actions: list[Action] = [
         Unassign(index)
-        for index, (current, wanted) in enumerate(pool.assignments)
+        for index, (current, wanted) in enumerate(server.assignments)
         if wanted is None or wanted.lookup != current.lookup
     ]
-    live = {index: p for index, p in enumerate(pool.processes) if p.state not in LEAVING}
+    live, fresh = _Live(server.processes), dict.fromkeys((r.key.lookup for r in server.requests), False)
+    fresh.update((request.key.lookup, True) for request in server.requests if request.fresh)
     due: list[tuple[float, Action]] = []
-    for index, process in enumerate(pool.processes):
+    for index, process in enumerate(server.processes):
         if process.state is State.DRAINING:
-            due.append(_end_of_drain(pool, index, process))
-        elif index in live and (at := _drain_time(pool, process, list(live.values()))) <= pool.now:
-            actions.append(Drain(index))
-            del live[index]
-        elif index in live:
+            due.append(_end_of_drain(server, index, process))
+        elif index in live.all:
+            at = _drain_time(server, process, live, fresh.get(process.key.lookup))
             due.append((at, Drain(index)))
-            forced = pool.startup is Startup.FORCED
-            if process.state is State.BACKOFF:
-                due.append((pool.now if forced else process.retry_at, Retry(index, forced)))
-    actions += [action for at, action in due if at <= pool.now]
+            if at <= server.now:
+                live.remove(index)
+            elif process.state is State.BACKOFF:
+                forced = server.startup is Startup.FORCED
+                at_once = forced or (process.relaunch and not process.was_ready)
+                due.append((server.now if at_once else process.retry_at, Retry(index, forced)))
+    actions += [action for at, action in due if at <= server.now]
     # An outdated process must be gone first, or two copies could fight over a port or a lock.
-    if not any(process.outdated for process in pool.processes):
-        actions += _starts(pool, live)
-    wake_at = min((at for at, _ in due if at > pool.now), default=math.inf)
+    if (server.requests or server.startup) and not any(p.outdated for p in server.processes):
+        actions += _starts(server, live.all)
+    wake_at = min((at for at, _ in due if at > server.now), default=math.inf)
     return actions if wake_at == math.inf else [*actions, WakeAt(wake_at)]
 
 
-def _end_of_drain(pool: Snapshot, index: int, process: ProcessSnapshot) -> tuple[float, Action]:
+def _end_of_drain(server: Snapshot, index: int, process: ProcessSnapshot) -> tuple[float, Action]:
     if not process.has_work:
-        return pool.now, Stop(index)
-    deadline = min(process.drained_at + pool.limits.drain_seconds, pool.stop_by)
-    return deadline, Stop(index, round(deadline - process.drained_at, 2))
+        return server.now, Stop(index)
+    if not process.outdated:  # Nobody waits for it to go, so its calls take the time they need.
+        return math.inf, Stop(index)
+    deadline = min(server.outdated_at + server.limits.drain_seconds, server.stop_by)
+    return deadline, Stop(index, round(deadline - server.outdated_at, 2))
 
 
-def _drain_time(pool: Snapshot, process: ProcessSnapshot, live: list[ProcessSnapshot]) -> float:
-    """When the process is no longer worth its memory, if nothing changes until then."""
-    spec, key = pool.spec, process.key
-    surplus = next(other for other in live if other.key.lookup == key.lookup) is not process
-    if process.outdated or surplus or _has_wrong_era(process, pool.facts):
-        return pool.now
-    busy = process.has_work or any(wanted.lookup == key.lookup for wanted in pool.requests)
-    idle_at = math.inf
-    if spec.idle_seconds is not None and process.state is State.READY:
-        # The end of an ordinary call causes no plan, so a busy process is looked at again later.
-        idle_since = pool.now if busy or process.expects_calls else process.last_call_at
-        idle_at = idle_since + spec.idle_seconds
-    if busy or process.has_clients:
-        return idle_at
-    return min(idle_at, _unused_until(pool, process, live))
+def _drain_time(server: Snapshot, process: ProcessSnapshot, live: _Live, fresh: bool | None) -> float:
+    """When the process is no longer worth its memory, if nothing changes until then.
+
+    `fresh` is None unless its key is requested, and True if a bridge requests it.
+    """
+    ready, first = process.state is State.READY, live.by_key[process.key.lookup][0]
+    if process.outdated or (process.spent and fresh) or (process.wrong_roots and ready):
+        return server.now
+    if first is not process and process.state is State.BACKOFF:
+        return server.now
+    # The end of an ordinary call causes no plan, so a busy process is looked at again later.
+    busy = process.has_work or fresh is not None
+    idle_since = server.now if busy or process.paused_or_subscribed else process.last_call_at
+    at = math.inf
+    if ready and server.spec.idle_seconds is not None:
+        at = idle_since + server.spec.idle_seconds
+    only_listed = process.pristine and process.key.client is not None
+    if ready and (only_listed or first is not process):
+        at = min(at, (server.now if first.stalled else idle_since) + LINGER_SECONDS)
+    return at if busy or process.has_clients else min(at, _unused_until(server, process, live))
 
 
-def _unused_until(pool: Snapshot, process: ProcessSnapshot, live: list[ProcessSnapshot]) -> float:
-    private = process.key.client is not None
-    if pool.spec.lazy and process.state is State.BACKOFF and process.was_ready:
-        return pool.now
+def _unused_until(server: Snapshot, process: ProcessSnapshot, live: _Live) -> float:
+    private, warm = process.key.client is not None, _keeps_warm(server)
+    if process.state is State.BACKOFF and process.was_ready and not warm:
+        return server.now
     if not process.used:
         # It was started for its catalog, or before anyone knew how the clients would split.
-        replaced = any(other.used and other.state is State.READY for other in live)
-        listed = process.state is State.READY and not _keeps_warm(pool)
-        return pool.now if replaced or listed else math.inf
+        needless = live.serving or (process.state is State.READY and not warm)
+        return server.now if needless else math.inf
     if private and not process.has_stateless_clients:
-        return pool.now
+        return server.now
     since = max(process.vacated_at, process.last_call_at)
-    if not private and _is_common(pool):
-        if len(live) == 1:
+    shared = not private and keys.effective_scope(server.spec, server.facts) == "shared"
+    if shared and (warm or not process.spent):
+        if len(live.all) == 1:
             return math.inf
-        since = max(since, sorted(other.started_at for other in live)[1])
+        since = max(since, live.several_since)
+    elif not private and server.spec.scope == "auto":
+        return server.now  # No bridge will be given it again.
     return since + (STATELESS_LINGER_SECONDS if process.has_stateless_clients else LINGER_SECONDS)
 
 
-def _starts(pool: Snapshot, live: dict[int, ProcessSnapshot]) -> list[Action]:
+def _starts(server: Snapshot, live: dict[int, ProcessSnapshot]) -> list[Action]:
     actions: list[Action] = []
-    running = {process.key.lookup for process in live.values()}
-    present = {process.key.lookup for process in pool.processes}
-    requested = {key.lookup for key in pool.requests}
-    unused = [
+    running = {process.key.lookup for process in live.values() if not process.stalled}
+    requested = {request.key.lookup for request in server.requests}
+    idle = [
         index
-        for index, process in sorted(live.items(), key=lambda item: -item[1].last_call_at)
-        if not (process.has_clients or process.has_work or process.key.lookup in requested)
+        for index, p in sorted(live.items(), key=lambda item: -item[1].last_call_at)
+        if not (p.has_work or p.key.lookup in requested) and (p.evictable or not p.has_clients)
     ]
-    room = pool.limits.processes - len(live)
-    for key in pool.requests:
+    idle.sort(key=lambda index: not live[index].has_clients)
+    room = server.limits.processes - len(live)
+    for request in server.requests:
+        key = request.key
+        ahead = [index for index in idle if not live[index].used]
         if key.lookup in running:
-            actions.append(Assign(key))
-        elif key.lookup in present:
-            continue  # Its last process is still leaving. The client requests it again afterwards.
-        elif room > 0 or unused:
-            actions += [*([] if room > 0 else [Drain(unused.pop())]), Start(key), Assign(key)]
+            actions.append(Assign(request))
+        elif ahead and request.takes_over and live[ahead[0]].key.place == key.place:
+            return [*actions, TakeOver(ahead[0], key), Assign(request)]
+        elif ahead:
+            return [*actions, *map(Drain, ahead)]
+        elif _must_wait(server, key, live):
+            continue  # The client requests its process again when the other has gone.
+        elif room > 0 or idle:
+            actions += [
+                *([] if room > 0 else [Drain(idle.pop())]),
+                Start(key, True, request.to_call),
+                Assign(request),
+            ]
             running.add(key.lookup)
             room -= 1
         else:
-            actions.append(Refuse(key))
-    forced = pool.startup is Startup.FORCED
-    wanted = pool.startup is not None and (forced or _keeps_warm(pool) or not pool.has_catalog)
-    if wanted and not running and not pool.spec.needs_agent:
-        actions.append(Start(pool.likely_key, wanted=forced and pool.spec.lazy))
+            actions.append(Refuse(request))
+    forced = server.startup is Startup.FORCED
+    lists_ahead = server.spec.starts_ahead and not server.has_catalog
+    wanted = server.startup is not None and (forced or _keeps_warm(server) or lists_ahead)
+    if wanted and not (live or server.requests or server.spec.needs_agent):
+        actions.append(Start(server.likely_key, used=forced and server.spec.lazy))
     return actions
 
 
-def _has_wrong_era(process: ProcessSnapshot, facts: Facts) -> bool:
-    if process.key.era == "legacy":
-        return facts.speaks_legacy is False
-    return process.key.era == "modern" and not facts.speaks_modern
+def _must_wait(server: Snapshot, key: Key, live: dict[int, ProcessSnapshot]) -> bool:
+    """A process on its way out may hold a port or a lock, unless another runs beside it already."""
+    alone = not any(process.state is State.READY for process in live.values())
+    return any(
+        not process.has_work and (alone or process.key.lookup == key.lookup)
+        for index, process in enumerate(server.processes)
+        if index not in live
+    )
 
 
-def _keeps_warm(pool: Snapshot) -> bool:
+def _keeps_warm(server: Snapshot) -> bool:
     """Whether one process runs even while no client is there."""
-    return not pool.spec.lazy and _is_common(pool)
-
-
-def _is_common(pool: Snapshot) -> bool:
-    # A modern process is shared even if a legacy one has asked a question: its own name their call.
-    modern = keys.scope_of(pool.spec) == "auto" and pool.likely_key.era == "modern"
-    return modern or keys.effective_scope(pool.spec, pool.facts) == "shared"
+    spec = server.spec
+    always_private = server.facts.asks_questions or (spec.known is not None and spec.known.stateful)
+    common = spec.scope == "shared" or (spec.scope == "auto" and not always_private)
+    return common and spec.starts_ahead and not spec.lazy

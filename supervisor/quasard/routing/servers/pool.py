@@ -1,38 +1,22 @@
 """One server's processes, and which client uses which. It carries out what `plan` decides."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from attrs import evolve, frozen
-
-from quasard.config.spec import ServerSpec
 from quasard.routing.client import Change, Client
 from quasard.routing.ports import Timer
 from quasard.routing.processes.process import Launcher, Process
 from quasard.routing.processes.relay import Services
-from quasard.routing.processes.reports import ProcessReport
+from quasard.routing.processes.reports import ProcessReport, StateLost
 from quasard.routing.processes.slot import Key, Slot
-from quasard.routing.roots import NO_ROOTS
 from quasard.routing.runtime import Action, Stage
-from quasard.routing.servers import keys, plan
-from quasard.routing.servers.learned import Learned
+from quasard.routing.servers import keys, plan, snapshots
+from quasard.routing.servers.wanted import Wanted
 from quasard.wire import codes
 from quasard.wire.envelope import Fault
 
 OnRefused = Callable[[Fault], None]
-
-
-@frozen
-class Wanted:
-    """What a server is to run. A process of an earlier generation is outdated."""
-
-    spec: ServerSpec
-    learned: Learned
-    previous: Learned | None = None  # From before the entry changed, until a new process lists.
-    generation: int = 0
-    refusal: Fault | None = None  # Set while the server is not to run at all.
-    stop_by: float = math.inf
 
 
 class Pool:
@@ -54,11 +38,13 @@ class Pool:
         self._on_report = on_report
         self._on_change = on_change
         self._by_key: dict[Key, list[Process]] = {}
-        self._requests: dict[Key, list[tuple[Client, OnRefused]]] = {}
+        self._requests: dict[plan.Request, list[tuple[Client, OnRefused]]] = {}
         self._to_check: set[Client] = set()
+        self._delayed: set[Client] = set()  # Those whose process is stalled by another client.
         self._returning: set[Client] = set()  # Those that get a process again after a restart.
         self._startup: plan.Startup | None = None
         self._wake: Timer | None = None
+        self._wake_at = math.inf
 
     @property
     def processes(self) -> list[Process]:
@@ -72,34 +58,37 @@ class Pool:
     def outdated(self) -> list[Process]:
         return [p for p in self.processes if p.slot.generation != self.wanted.generation]
 
-    def running(self, key: Key) -> Process | None:
-        return next((p for p in self._by_key.get(key.lookup, ()) if not p.leaving), None)
+    @property
+    def may_add_copy(self) -> bool:
+        """Whether a second process for one key may be started beside a stalled one."""
+        roomy = len(self.live) < self._runtime.limits.processes
+        return roomy and self.wanted.learned.facts.runs_twice is not False
 
-    def needs_roots(self, client: Client) -> bool:
-        """Whether the client's key depends on roots that it has not been asked for yet."""
-        spec, facts = self.wanted.spec, self.wanted.learned.facts
-        return (
-            facts.asks_roots
-            and client.roots is None
-            and keys.needs_roots(spec, facts, client.modern)
-        )
+    def running(self, key: Key) -> Process | None:
+        live = (process for process in self._by_key.get(key.lookup, ()) if not process.leaving)
+        return min(live, key=lambda process: process.stalled, default=None)
 
     def key_for(self, client: Client) -> Key:
-        """Roots that are not known count as none."""
-        spec, facts = self.wanted.spec, self.wanted.learned.facts
-        if not keys.splits(spec, facts):
-            return keys.EVERYONE
-        key = keys.key_for(spec, facts, keys.traits_of(client), client.roots or NO_ROOTS)
-        for other in self.live if client.origin.takes_any_process and key.client is None else ():
+        wanted = self.wanted
+        if keys.is_undecided(wanted.spec, wanted.learned.facts):
+            # A process that is starting in this client's place is about to show the tools.
+            shared = wanted.shared_key(client)
+            if (first := self.running(shared)) and first.description is None:
+                return shared
+        key = wanted.key_for(client)
+        for other in self.live if client.origin.quasarctl and key.roots is not None else ():
             if (each := other.slot.key).place == key.place and not (each.client or each.rooted):
                 return each
         return key
 
-    def neutral_key(self) -> Key:
-        """The key of a process that is started for nobody in particular."""
-        learned = self.wanted.learned
-        traits = keys.Traits(modern=learned.likely.era == "modern")
-        return keys.key_for(self.wanted.spec, learned.facts, traits)
+    def outage(self, process: Process) -> Fault:
+        text = f"{self.wanted.spec.name} is not running: {process.backoff_text()}"
+        if not process.was_ready and any(other.description for other in self.live):
+            text += (
+                ". Another copy of it is running; if it can run only once, as with a port or a"
+                ' lock, give it "scope": "shared"'
+            )
+        return Fault(codes.UNAVAILABLE, text)
 
     # What the server and the clients ask for. Each of these only leads to a new plan.
 
@@ -107,7 +96,7 @@ class Pool:
         if wanted.refusal is not None:
             self._startup, self._returning = None, set()
         elif wanted.generation != self.wanted.generation and not wanted.spec.lazy:
-            self._returning |= {c for c, p in self.assigned.items() if p.slot.key.client is None}
+            self._returning.update(self.assigned)
         if startup is not None and self._startup is not plan.Startup.FORCED:
             self._startup = startup
         self.wanted = wanted
@@ -116,23 +105,36 @@ class Pool:
                 process.slot.configure(wanted.spec, wanted.learned.facts)
         self.replan()
 
-    def join(self, client: Client, on_refused: OnRefused) -> Process | None:
+    def join(self, client: Client, on_refused: OnRefused, *, to_call: bool) -> Process | None:
         """Assign the client to the process that runs for its key, or else request one."""
-        key = self.key_for(client)
+        key, origin = self.key_for(client), client.origin
         process = self.running(key)
-        if process is not None:
-            self._assign(client, process)
-        else:
-            self._requests.setdefault(key, []).append((client, on_refused))
+        stalled = process is not None and process.stalled and self.may_add_copy
+        if process is None or stalled or (origin.bridge and process.slot.spent):
+            request = plan.Request(key, origin.bridge, origin.quasarctl, to_call)
+            self._requests.setdefault(request, []).append((client, on_refused))
             self.replan()
+            return None
+        self._assign(client, process)
         return process
+
+    def move_on(self, client: Client) -> None:
+        self._delayed.add(client)
+        self.recheck([client])
+
+    def recheck(self, clients: Iterable[Client]) -> None:
+        self._to_check.update(clients)
+        self.replan()
 
     def rekey(self, process: Process, key: Key) -> None:
         self.remove(process)
         process.slot.rekey(key)
         self._by_key.setdefault(key.lookup, []).append(process)
-        self._to_check.update(self.assigned)
-        self.replan()
+        self.recheck(self.assigned)
+
+    def environment_changed(self) -> None:
+        for process in self.processes:
+            process.slot.mark_spent()
 
     def remove(self, process: Process) -> None:
         lookup = process.slot.key.lookup
@@ -156,8 +158,7 @@ class Pool:
         if change is Change.LEFT:
             self._forget(client)
         elif process is not None and change is not Change.LOG_LEVEL:
-            self._to_check.add(client)
-            self.replan()
+            self.recheck([client])
         if process is not None and process.relay is not None:
             process.relay.client_changed(client, change)
 
@@ -169,8 +170,13 @@ class Pool:
                 process.relay.forget(client)
             if client in process.slot.clients:
                 process.slot.remove(client)
-                if not process.slot.clients:
+                if process.slot.clients:
+                    continue
+                if not client.stateless:
                     self.replan()
+                elif self._wake_at > self._runtime.now() + plan.LINGER_SECONDS:
+                    # Its process lingers in any case, and a plan for each request would be dear.
+                    self._plan_at(self._runtime.now() + plan.LINGER_SECONDS)
 
     # Planning.
 
@@ -179,30 +185,36 @@ class Pool:
         if self._startup is not None and not self.outdated:
             startup, self._startup = self._startup, None
             returning, self._returning = self._returning, set()
-            for client in returning:
-                if not self.needs_roots(client) and self.key_for(client).client is None:
-                    self.join(client, lambda _: None)
-        processes, checked = self.processes, [c for c in self._to_check if c in self.assigned]
-        requests, self._requests, self._to_check = self._requests, {}, set()
-        if self._wake is not None:
-            self._wake.cancel()
-        for action in plan.plan(self._snapshot(processes, checked, list(requests), startup)):
+            for client in sorted(returning, key=lambda client: client.number):
+                if not self.wanted.needs_roots(client):
+                    self.join(client, lambda _: None, to_call=False)
+        processes, requests = self.processes, self._requests
+        checked = [client for client in self._to_check if client in self.assigned]
+        assignments = [self._assignment(client) for client in checked]
+        self._requests, self._to_check, self._delayed = {}, set(), set()
+        self._plan_at(math.inf)
+        snapshot = snapshots.of_pool(
+            self._runtime, self.wanted, processes, list(requests), assignments, startup
+        )
+        for action in plan.plan(snapshot):
             match action:
                 case plan.WakeAt(time):
-                    self._wake = self._runtime.later(time - self._runtime.now(), self.replan)
+                    self._plan_at(time)
                     continue
-                case plan.Refuse(key):
-                    self._refuse(requests[key])
+                case plan.Refuse(request):
+                    self._refuse(requests[request])
                     continue
-                case plan.Start(key, wanted):
-                    self._start(key, wanted)
-                case plan.Assign(key):
-                    for client, on_refused in requests[key]:
-                        self.join(client, on_refused)
+                case plan.Start(key, used, to_call):
+                    self._start(key, used, to_call)
+                case plan.Assign(request):
+                    for client, on_refused in requests[request]:
+                        self.join(client, on_refused, to_call=request.to_call)
+                case plan.TakeOver(index, key):
+                    self.rekey(processes[index], key)
                 case plan.Unassign(index):
                     self.assigned.pop(checked[index]).slot.remove(checked[index])
                 case plan.Retry(index, reset_backoff):
-                    processes[index].retry(reset_backoff=reset_backoff)
+                    self._retry(processes[index], reset_backoff)
                 case plan.Drain(index):
                     self._drain(processes[index])
                 case plan.Stop(index, overdue_after):
@@ -210,91 +222,67 @@ class Pool:
             self.replan()
             self._runtime.defer(Stage.REPORTS, self._on_change)
 
-    def _snapshot(
-        self,
-        processes: list[Process],
-        checked: list[Client],
-        requests: list[Key],
-        startup: plan.Startup | None,
-    ) -> plan.Snapshot:
-        wanted, likely, key = self.wanted, self.wanted.learned.likely, self.neutral_key()
-        if (
-            key.roots is not None
-            and likely.capabilities
-            and not wanted.learned.facts.asks_questions
-        ):
-            key = evolve(key, roots=likely.roots, capabilities=likely.capabilities)
-        return plan.Snapshot(
-            now=self._runtime.now(),
-            spec=wanted.spec,
-            facts=wanted.learned.facts,
-            limits=self._runtime.limits,
-            processes=[_snapshot_of(process, wanted.generation) for process in processes],
-            requests=requests,
-            assignments=[self._assignment(client) for client in checked],
-            startup=startup,
-            likely_key=key,
-            has_catalog=bool(wanted.learned.catalogs),
-            stop_by=wanted.stop_by,
-        )
+    def _plan_at(self, time: float) -> None:
+        if self._wake is not None:
+            self._wake.cancel()
+        seconds, self._wake_at = time - self._runtime.now(), time
+        self._wake = None if time == math.inf else self._runtime.later(seconds, self.replan)
 
     def _assignment(self, client: Client) -> tuple[Key, Key | None]:
-        current = self.assigned[client].slot.key
-        unknown = current.client is None and self.needs_roots(client)
-        return current, None if unknown else self.key_for(client)
+        process = self.assigned[client]
+        current = process.slot.key
+        if current.client == client.identity and (self.wanted.private or not process.pristine):
+            return current, current  # The process may hold the client's state.
+        if client in self._delayed or self.wanted.needs_roots(client):
+            return current, None
+        return current, self.key_for(client)
 
-    def _start(self, key: Key, used: bool) -> None:
+    def _start(self, key: Key, used: bool, to_call: bool) -> None:
         def report(news: ProcessReport) -> None:
             runtime.defer(Stage.REPORTS, partial(self._on_report, process, news))
 
         runtime, wanted = self._runtime, self.wanted
         facts, now = wanted.learned.facts, runtime.now()
-        slot = Slot(runtime, report, wanted.generation, wanted.spec, facts, key, now, used)
+        for_roots = to_call and facts.asks_roots_at_start
+        slot = Slot(
+            runtime, report, wanted.generation, wanted.spec, facts, key, now, used, for_roots
+        )
         process = Process(slot, self._services)
         self._by_key.setdefault(key.lookup, []).append(process)
         process.start(self._launcher)
 
     def _assign(self, client: Client, process: Process) -> None:
         slot = process.slot
-        if not slot.used:
-            self.replan()  # Other processes that were started ahead may be needless now.
+        if not slot.used or process.exit:
+            self.replan()
         slot.add(client)
-        self.wanted.learned.note_use(slot.key, by_agent=not client.origin.takes_any_process)
+        if not client.origin.quasarctl:
+            self.wanted.learned.note_use(slot.key)
         if not client.closed:
             self.assigned[client] = process
             client.observe(self._client_changed)
             if process.relay is not None and not client.modern:
                 process.relay.notices.raise_level(client.log_level)
 
+    def _retry(self, process: Process, reset_backoff: bool) -> None:
+        if key := snapshots.relaunch_key(self.wanted, process):
+            process.slot.rekey(key)
+        process.retry(reset_backoff=reset_backoff)
+
     def _drain(self, process: Process) -> None:
+        slot = process.slot
         # The clients stay in its slot, so that they hear from it until it has gone.
-        for client in process.slot.clients:
+        for client in slot.clients:
             if self.assigned.get(client) is process:
                 del self.assigned[client]
-        process.drain()
+        ordered = slot.generation != self.wanted.generation
+        idle_limit = slot.spec.idle_seconds is not None
+        if process.relay and process.relay.usage.written and not (ordered or idle_limit):
+            slot.report(StateLost("it was stopped, since its client seemed to have gone"))
+        process.drain(spare_detached=not ordered)
 
     def _refuse(self, requests: list[tuple[Client, OnRefused]]) -> None:
         name, limit = self.wanted.spec.name, self._runtime.limits.processes
         text = f"{name} has {limit} processes in use already (limits.processes)"
         for _, on_refused in requests:
             self._runtime.defer(Stage.CALLS, partial(on_refused, Fault(codes.OVER_LIMIT, text)))
-
-
-def _snapshot_of(process: Process, generation: int) -> plan.ProcessSnapshot:
-    slot, relay = process.slot, process.relay
-    return plan.ProcessSnapshot(
-        key=slot.key,
-        state=process.state,
-        outdated=slot.generation != generation,
-        used=slot.used,
-        was_ready=process.was_ready,
-        has_clients=bool(slot.clients),
-        has_stateless_clients=slot.has_stateless_clients,
-        has_work=relay is not None and relay.has_work,
-        expects_calls=bool(process.pauses.active or (relay and relay.subscriptions.uris)),
-        started_at=slot.started_at,
-        last_call_at=relay.last_call_at if relay else slot.started_at,
-        vacated_at=slot.vacated_at,
-        retry_at=process.retry_at,
-        drained_at=process.drained_at,
-    )

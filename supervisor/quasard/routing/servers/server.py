@@ -11,7 +11,7 @@ from attrs import evolve
 
 from quasard.config.spec import ServerSpec, Unusable
 from quasard.routing.client import Client
-from quasard.routing.processes import reports
+from quasard.routing.processes import classify, reports
 from quasard.routing.processes.facts import Evidence
 from quasard.routing.processes.process import Launcher, Process
 from quasard.routing.processes.relay import Services
@@ -21,10 +21,12 @@ from quasard.routing.servers.catalog import Catalog
 from quasard.routing.servers.counters import Counters
 from quasard.routing.servers.dispatcher import Dispatcher
 from quasard.routing.servers.learned import Learned
+from quasard.routing.servers.lost_state import LostState
 from quasard.routing.servers.plan import Startup
-from quasard.routing.servers.pool import Pool, Wanted
+from quasard.routing.servers.pool import Pool
+from quasard.routing.servers.wanted import Wanted
 from quasard.routing.servers.watches import Watches
-from quasard.wire.description import RESOURCES, Kind, ServerDescription
+from quasard.wire.description import RESOURCES, TOOLS, Kind, ServerDescription
 from quasard.wire.envelope import Fault
 
 _RESOURCES_FRESH_SECONDS = 5
@@ -55,9 +57,11 @@ class Server:
         self.counters = Counters()
         self.pool = Pool(services, backend, self.wanted, self._take_report, self._pool_changed)
         self.catalog = Catalog(self.pool)
-        self.dispatcher = Dispatcher(services, self.pool, self.counters)
+        self.lost_state = LostState(spec.name)
+        self.dispatcher = Dispatcher(services, self.pool, self.counters, self.lost_state)
         self.watches = Watches(self.pool, self.dispatcher)
         self.waiters: dict[Action, None] = {}
+        self._program_generation = 0  # The first generation that ran the present program.
         self._runtime = services.runtime
         self._backend = backend
         self._on_change = on_change
@@ -80,11 +84,11 @@ class Server:
 
     def restart(self) -> None:
         self.wanted.learned.forget_workarounds()
-        self._want(Startup.FORCED, refusal=None, generation=self.wanted.generation + 1)
+        self._want(Startup.FORCED, refusal=None, **self._next_generation())
         self._save()
 
     def stop(self, refusal: Fault, stop_by: float = math.inf) -> None:
-        self._want(None, refusal=refusal, generation=self.wanted.generation + 1, stop_by=stop_by)
+        self._want(None, refusal=refusal, stop_by=stop_by, **self._next_generation())
 
     def refresh_resources(self, client: Client) -> None:
         """Servers that never announce changes to their resources still have such changes."""
@@ -108,8 +112,12 @@ class Server:
         """The server is another program now. Its old tools stay listed until the new are known."""
         old, learned = self.wanted, self._backend.load(spec)
         previous = old.learned if old.learned.catalogs else old.previous
-        self.wanted = evolve(old, learned=learned, previous=None if learned.catalogs else previous)
-        self._want(startup, spec=spec, generation=old.generation + 1)
+        self.wanted = evolve(old, learned=learned, previous=previous)
+        self._program_generation = old.generation + 1
+        self._want(startup, spec=spec, **self._next_generation())
+
+    def _next_generation(self) -> dict[str, Any]:
+        return {"generation": self.wanted.generation + 1, "since": self._runtime.now()}
 
     def _want(self, startup: Startup | None, **changes: Any) -> None:
         self.wanted = evolve(self.wanted, **changes)
@@ -121,34 +129,32 @@ class Server:
     def _take_report(self, process: Process, report: reports.ProcessReport) -> None:
         slot, learned = process.slot, self.wanted.learned
         # A process from before the entry changed says nothing about the present program.
-        current = slot.generation == self.wanted.generation
+        current = slot.generation >= self._program_generation
         match report:
             case reports.ResourceUpdated(message):
                 self.watches.updated(process, message)
                 return
             case Evidence() if current:
                 self._observe(report)
-            case reports.Connected(link, description) if current:
+            case reports.Connected(_, description) if current:
                 learned.note_version(description)
                 self._save()
-                key = keys.after_handshake(slot.spec, learned.facts, slot.key, link.modern)
-                self.pool.rekey(process, key)
-            case reports.Claimed(client, roots):
-                if roots is None:
-                    if slot.key.client is not None or keys.scope_of(slot.spec) != "auto":
-                        return
-                    self._observe(Evidence.ASKED_QUESTION)
-                self.pool.rekey(
-                    process, keys.after_claim(slot.spec, slot.facts, slot.key, client, roots)
-                )
+            case reports.AskedQuestion(client) if current:
+                self._asked_question(process, client)
+            case reports.ToldRoots(client, roots):
+                self.pool.rekey(process, keys.with_roots(slot.key, client, roots))
                 self._pool_changed()
             case reports.Listed(description) if current:
                 learned.store(slot.key, description)
-                self._want(None, previous=None)
+                self._classify(process, description)
+                self._want(None)
                 self._save()
-            case reports.ListChanged(kind, announced):
-                live = process.description
-                self._on_change(self, (kind, live) if announced and live else None)
+            case reports.ListChanged(kind, announced) if live := process.description:
+                if kind is TOOLS and current:
+                    self._classify(process, live)
+                self._on_change(self, (kind, live) if announced else None)
+            case reports.StateLost(why):
+                self.lost_state.add(slot.key.client, why)
             case reports.Unread(calls):
                 self.dispatcher.requeue(calls)
             case reports.Signal.UNSUBSCRIBED:
@@ -159,9 +165,10 @@ class Server:
                 self._pool_changed()
             case reports.Ended(exit, _):
                 self.last_exit = exit.reason
-                if not process.was_ready:
-                    self.dispatcher.fail_calls_for(process)
-                self._runtime.defer(Stage.CALLS, partial(self._count_restart, process))
+                twins = (each for each in self.pool.live if each.slot.key == slot.key)
+                if not process.was_ready and any(each.description for each in twins):
+                    self._observe(Evidence.SECOND_COPY_FAILED)
+                self._runtime.defer(Stage.CALLS, partial(self._after_crash, process))
                 self._on_change(self, None)
         self.pool.replan()
         self._runtime.defer(Stage.CALLS, self._retry_waiting)
@@ -177,9 +184,36 @@ class Server:
         self.pool.want(self.wanted)  # The slots get the new facts.
         self._backend.save(self.wanted.spec, self.wanted.learned)
 
-    def _count_restart(self, process: Process) -> None:
+    def _after_crash(self, process: Process) -> None:
+        """The plan has had its say. It may have given the process up, or started it again."""
         if not process.leaving:
             self.counters.add_restart()
+        if process.exit and not process.was_ready:
+            self.dispatcher.fail_calls_for(process)
+
+    def _classify(self, process: Process, description: ServerDescription) -> None:
+        was_private, reads = self.wanted.private, classify.only_reads(description)
+        self._observe(Evidence.LISTED_READERS if reads else Evidence.LISTED_WRITER)
+        if self.wanted.private and not process.slot.private:
+            usage = process.relay.usage if process.relay else None
+            clients = process.slot.clients if usage and not usage.several_clients else ()
+            sole = (c for c in clients if usage and c.identity == usage.first_client)
+            self._make_private(process, next(sole, None))
+        elif was_private != self.wanted.private:
+            self.pool.recheck(self.pool.assigned)
+
+    def _asked_question(self, process: Process, client: Client | None) -> None:
+        if process.slot.spec.scope == "auto":
+            self._observe(Evidence.ASKED_QUESTION)
+            if not process.slot.private:
+                self._make_private(process, client)
+
+    def _make_private(self, process: Process, client: Client | None) -> None:
+        """`client` may have state in the process by now, so it keeps it. The others move."""
+        if client is not None and not client.closed and not process.leaving:
+            self.pool.rekey(process, self.wanted.key_for(client))
+        self.pool.recheck(self.pool.assigned)
+        self._pool_changed()
 
     def _pool_changed(self) -> None:
         self._runtime.defer(Stage.REPORTS, partial(self._on_change, self, None))

@@ -4,14 +4,16 @@ from copy import deepcopy
 
 from attrs import Factory, frozen
 
-from quasard.config.spec import ServerSpec, Unusable
+from quasard.config.spec import Unusable
+from quasard.routing.processes import classify
 from quasard.routing.processes.lifecycle import State
 from quasard.routing.processes.process import Process
-from quasard.routing.processes.slot import Key
 from quasard.routing.servers import keys
 from quasard.routing.servers.counters import Counters
 from quasard.routing.servers.registry import Registry
 from quasard.routing.servers.server import Server
+
+_MOST_NAMES = 8
 
 
 @frozen
@@ -23,6 +25,7 @@ class ServerStatus:
     detail: str
     clients: int
     scope: str = "shared"
+    sharing: str = ""
     counters: Counters = Factory(Counters)
     pids: tuple[int, ...] = ()
     eras: frozenset[str] = frozenset()
@@ -42,8 +45,10 @@ def snapshot(registry: Registry, name: str, clients: int) -> ServerStatus:
         state, detail = entry.state, entry.reason
     pids = tuple(filter(None, (process.supervisor.pid for process in processes)))
     eras = frozenset(process.description.era for process in processes if process.description)
-    counters, scope = deepcopy(server.counters), _scope(server)
-    return ServerStatus(name, state, detail, clients, scope, counters, pids, eras, _open(server))
+    counters, scope, why = deepcopy(server.counters), _scope(server), sharing(server)
+    return ServerStatus(
+        name, state, detail, clients, scope, why, counters, pids, eras, _open(server)
+    )
 
 
 def process_state(process: Process) -> str:
@@ -63,7 +68,7 @@ def _open(server: Server) -> int:
 
 
 def _running_state(server: Server) -> tuple[str, str]:
-    pool, spec = server.pool, server.wanted.spec
+    pool = server.pool
     states = {process_state(process): process for process in pool.live}
     if pool.outdated or (pool.processes and not states):
         calls = _open(server)
@@ -73,8 +78,8 @@ def _running_state(server: Server) -> tuple[str, str]:
     if "backoff" in states:
         return "backoff", states["backoff"].backoff_text()
     if "ready" in states:
-        every = [process.slot.key for process in pool.processes]
-        return "ready", f"{len(every)} processes, {_why_split(spec, every)}" if every[1:] else ""
+        count = len(pool.processes)
+        return "ready", f"{count} processes{_why_split(pool.processes)}" if count > 1 else ""
     if states:
         again = f"; last time it {server.last_exit}" if server.last_exit else ""
         return "starting", "waiting for its handshake and lists" + again
@@ -82,16 +87,36 @@ def _running_state(server: Server) -> tuple[str, str]:
     return "idle", "starts " + starts.get(_scope(server), "at the next call")
 
 
-def _why_split(spec: ServerSpec, every: list[Key]) -> str:
-    reasons = []
-    if any(key.client is not None for key in every):
-        asks = "it asks for sampling or elicitation"
-        because = spec.implied_because or ("scope is client" if spec.scope == "client" else asks)
-        reasons.append(f"one per client: {because}")
-    elif len({key.place for key in every}) > 1:
-        reasons.append(f"one per project: {spec.implied_because or 'scope is project'}")
-    if len({(key.roots, key.capabilities) for key in every if key.client is None}) > 1:
-        reasons.append("one per set of roots and capabilities: it asks for roots")
-    if len({key.era for key in every} - {None}) > 1:
-        reasons.append("one per protocol era: it speaks both")
-    return "; ".join(reasons) or "an old one is stopping"
+def sharing(server: Server) -> str:
+    """In a few words, why the server is shared or private."""
+    spec, facts = server.wanted.spec, server.wanted.learned.facts
+    word = {"client": "private", "project": "per project"}.get(_scope(server), "shared")
+    if spec.scope != "auto":
+        return f"{word}: its scope is {spec.scope}"
+    if facts.asks_questions:
+        return f"{word}: it asks for sampling or elicitation"
+    if spec.known is not None:
+        return f"{word}: it {spec.known.reason}"
+    if facts.only_reads is None:
+        return f"{word} until its tools are known"
+    if facts.only_reads:
+        return f"{word}: its tools only read"
+    writer = next(filter(None, map(classify.first_writer, server.catalog.every())), None)
+    return f"{word}: {writer[:60]} may write" if writer else f"{word}: its tools may write"
+
+
+def _why_split(processes: list[Process]) -> str:
+    """What the keys of the shared processes differ in. It gives variables by name only."""
+    shared = [each.slot.key for each in processes if not (each.leaving or each.slot.private)]
+    variables = [set(key.variables) for key in shared] or [set()]
+    names = sorted({name for name, _ in set.union(*variables) - set.intersection(*variables)})
+    differences = [
+        *(["folder"] if len({(key.folder, key.inode) for key in shared}) > 1 else []),
+        *(["roots"] if len({key.roots for key in shared}) > 1 else []),
+        *(["capabilities"] if len({key.capabilities for key in shared}) > 1 else []),
+        *names[:_MOST_NAMES],
+        *([f"{len(names) - _MOST_NAMES} more"] if names[_MOST_NAMES:] else []),
+    ]
+    if differences:
+        return ", for agents that differ in " + ", ".join(differences)
+    return ", since a call blocked the first" if len(set(shared)) < len(shared) else ""

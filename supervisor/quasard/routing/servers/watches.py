@@ -54,8 +54,8 @@ class Watches:
         if not self.by_uri.get(watch.uri):
             self.by_uri.pop(watch.uri, None)
         call = self._pending.get(watch)
-        # A subscription that the server already has is released when its reply comes.
-        if call is not None and (watch.client.closed or call in self._dispatcher.waiting):
+        # A subscription that a legacy server already has is released when its reply comes.
+        if call is not None and (watch.client.closed or not call.upstream_id):
             call.cancel()
         self._release(watch.uri)
 
@@ -63,7 +63,7 @@ class Watches:
         """After processes or assignments have changed, subscribe exactly where watchers are."""
         for uri, watches in list(self.by_uri.items()):
             self._release(uri)
-            for watch in watches - self._pending.keys():
+            for watch in [each for each in watches if each not in self._pending]:
                 process = self._pool.assigned.get(watch.client)
                 if not (process and process.relay and uri in process.relay.subscriptions.uris):
                     self.add(watch, lambda _: None)

@@ -86,6 +86,7 @@ class Session(Client):
         for call in list(self.calls.values()):
             if call.method != "subscriptions/listen":  # A broken stream makes it listen again.
                 call.fail(fault, Outcome.UNKNOWN)
+        self.runtime.flush()
 
     def close(self) -> None:
         if self.closed:

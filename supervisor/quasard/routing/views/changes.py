@@ -4,7 +4,6 @@ from collections.abc import Collection, Hashable
 
 from quasard.routing.client import Change, Client
 from quasard.routing.runtime import Runtime
-from quasard.routing.servers import keys
 from quasard.routing.servers.registry import Registry
 from quasard.routing.servers.server import Announced, Server
 from quasard.routing.views.toolset import SINGLE
@@ -65,7 +64,7 @@ class ListChanges:
         before = {kind: self._common.pop((name, kind), None) for kind in KINDS}
         after = {kind: _stamp(server, common, kind) for kind in KINDS}
         self._common.update({(name, kind): stamp for kind, stamp in after.items() if stamp})
-        uniform = not (listed and keys.splits(wanted.spec, wanted.learned.facts))
+        uniform = not listed or wanted.spec.scope == "shared"
         for client in self._clients:
             own = self._own.get(client, {})
             unchanged = uniform and before == after and not (own or announced)

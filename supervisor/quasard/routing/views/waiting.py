@@ -63,7 +63,7 @@ class CatalogWait:
         if need is Need.ROOTS:
             client.roots_cache.fetch(lambda _: client.runtime.defer(Stage.CALLS, check), None)
         elif need is Need.PROCESS:
-            server.pool.join(client, lambda _: self._done_with(server))
+            server.pool.join(client, lambda _: self._done_with(server), to_call=False)
         elif need is None or (need is Need.RELIST and not self._waits_for_relist):
             self._done_with(server)
 
