@@ -10,6 +10,7 @@ import trio
 
 from quasard.host import commands
 from quasard.host.channel import Channel
+from quasard.host.jobs import Jobs
 
 #: How long a server has to exit after its stdin is closed, and then after a signal.
 INPUT_SECONDS = 1.0
@@ -43,8 +44,14 @@ class Child(abc.ABC):
         """The exit status of the spawned process itself; negative for a signal."""
         return await self._process.wait()
 
-    async def stop(self) -> bytes:
+    def note_answer(self) -> None:  # noqa: B027 - Only a system that spares jobs needs it.
+        """Call at the server's first message. No process that starts later can be the server."""
+
+    async def stop(self, *, spare_detached: bool = False) -> bytes:
         """End the whole tree, and return the trailing input that certainly was never read.
+
+        With `spare_detached`, a server that exits with status 0 at the end of its input, before any
+        signal, leaves its detached jobs to the spawner's `jobs`.
 
         It cannot be cancelled. Stdout and stderr stay open, for the caller to drain and close.
         """
@@ -54,11 +61,11 @@ class Child(abc.ABC):
                 if not self._stopped:
                     self._stopped = True
                     with self.cleanup:
-                        unread = await self._stop()
+                        unread = await self._stop(spare_detached)
         return unread
 
     @abc.abstractmethod
-    async def _stop(self) -> bytes: ...
+    async def _stop(self, spare_detached: bool) -> bytes: ...
 
     async def _exit_within(self, seconds: float) -> None:
         with trio.move_on_after(seconds):
@@ -68,22 +75,26 @@ class Child(abc.ABC):
 class Spawner(abc.ABC):
     """Starts children, and owns the limit on how many are being spawned at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, jobs: Jobs) -> None:
+        self.jobs = jobs
         # Each spawn takes a thread, and a thread for each of 200 servers would only cost memory.
         self._spawning = trio.Semaphore(2)
 
     async def spawn(
-        self, command: str, args: Sequence[str], env: Mapping[str, str], cwd: str
+        self, command: str, args: Sequence[str], env: Mapping[str, str], cwd: str, *, name: str = ""
     ) -> Child:
-        """Raises SpawnError. The caller must `stop` the child, even one that has died."""
+        """Raises SpawnError. The caller must `stop` the child, even one that has died.
+
+        Jobs that it leaves are kept under `name`.
+        """
         async with self._spawning:
             executable, env = commands.locate(command, env, cwd)
             try:
-                return await self._spawn(executable, args, env, cwd)
+                return await self._spawn(executable, args, env, cwd, name)
             except (OSError, ValueError) as error:
                 raise commands.refused(executable, error) from None
 
     @abc.abstractmethod
     async def _spawn(
-        self, executable: str, args: Sequence[str], env: Mapping[str, str], cwd: str
+        self, executable: str, args: Sequence[str], env: Mapping[str, str], cwd: str, name: str
     ) -> Child: ...

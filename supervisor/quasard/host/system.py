@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 
 import trio
 
+from quasard.host.jobs import Job, Jobs
 from quasard.host.lifetimes import Child, Spawner
 
 if sys.platform == "win32":
@@ -18,7 +19,7 @@ else:
     from quasard.host.posix.life import SIGNALS, running
     from quasard.host.posix.listener import serve, socket_channel
 
-__all__ = ["Child", "Spawner", "running", "serve", "signals", "socket_channel"]
+__all__ = ["Child", "Job", "Jobs", "Spawner", "running", "serve", "signals", "socket_channel"]
 
 
 @contextlib.contextmanager

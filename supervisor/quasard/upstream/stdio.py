@@ -42,7 +42,7 @@ async def spawn(
 ) -> Stdio:
     env = {name: value for name, value in {**environ, **command.env}.items() if value is not None}
     try:
-        child = await spawner.spawn(command.command, command.args, env, command.cwd)
+        child = await spawner.spawn(command.command, command.args, env, command.cwd, name=log.name)
     except SpawnError as error:
         raise StartError(f"could not be started: {error}") from None
     return Stdio(nursery, child, settings, log, tap)
@@ -63,6 +63,7 @@ class Stdio:
         self._log = log
         self._tap = tap
         self._framer = Framer(settings.limits.message_bytes)
+        self._answered = False
         self._stdout_ended = trio.Event()
         self._stderr_ended = trio.Event()
         nursery.start_soon(self._read_stdout)
@@ -89,10 +90,10 @@ class Stdio:
         name = signal.Signals(-status).name if -status in list(signal.Signals) else -status
         return Exit(f"was killed by {name}", by_itself=False)
 
-    async def close(self) -> frozenset[int]:
+    async def close(self, *, spare_detached: bool = False) -> frozenset[int]:
         with trio.CancelScope(shield=True):
             try:
-                unread = await self._child.stop()
+                unread = await self._child.stop(spare_detached=spare_detached)
                 with trio.move_on_after(_LAST_OUTPUT_SECONDS):
                     await self._stdout_ended.wait()
                     await self._stderr_ended.wait()
@@ -125,6 +126,9 @@ class Stdio:
                 log.note_bytes(b"on stdout: " + text)
         finally:
             logged = log.end_batch()
+        if not self._answered and link.received:
+            self._answered = True
+            self._child.note_answer()
         if len(junk) + logged > _FLOOD_LINES:
             self._channel.rest((perf_counter() - began) / _FLOOD_SHARE)
 

@@ -65,6 +65,15 @@ async def run_poller(task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNOR
             await poller.run()
 
 
+def read_pending(pipe: int) -> bytes:
+    """Empty the pipe in one read, so that another reader cannot take a middle part."""
+    os.set_blocking(pipe, False)
+    try:
+        return os.read(pipe, _WIDE_PIPE)
+    except BlockingIOError:
+        return b""
+
+
 class FdChannel:
     """A `Channel` that owns a read and a write descriptor, and the queue of unsent bytes."""
 
@@ -74,6 +83,7 @@ class FdChannel:
         self._read_fd = read_fd
         self._write_fd = write_fd
         self._receive: Callable[[bytes], None] | None = None
+        self._last_input = b""
         self._resting = False
         self._read_size = _SHORT_READ
         self._queue: deque[bytes | memoryview] = deque()
@@ -91,6 +101,9 @@ class FdChannel:
         self._watch()
         try:
             await self._ended.wait()
+            if self._last_input and self._error is None:
+                data, self._last_input = self._last_input, b""
+                receive(data)
         finally:
             self._receive = None
             self._watch()
@@ -188,6 +201,13 @@ class FdChannel:
             os.close(self._write_fd)
             self._write_fd = -1
         return unsent
+
+    def release_input(self) -> int:
+        """End the input after what the pipe holds now, and give its descriptor to the caller."""
+        self._last_input = read_pending(self._read_fd)
+        self._end()
+        descriptor, self._read_fd = self._read_fd, -1
+        return descriptor
 
     def close(self) -> None:
         self._drop_output()

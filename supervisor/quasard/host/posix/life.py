@@ -19,6 +19,7 @@ from quasard.host.posix import janitor
 from quasard.host.posix.channel import run_poller
 from quasard.host.posix.children import SessionSpawner
 from quasard.host.posix.inheritance import DescriptorLimit, normalize_signals
+from quasard.host.posix.jobs import SparedJobs
 
 SIGNALS: dict[int, str] = {signal.SIGHUP: "reload", signal.SIGINT: "stop", signal.SIGTERM: "stop"}
 
@@ -33,18 +34,22 @@ async def running(places: Places) -> AsyncIterator[Spawner]:
     registry = janitor.TreeRegistry.create(registries)
     helpers_scope = trio.CancelScope(shield=True)
 
-    async def run_helpers(task_status: trio.TaskStatus[None]) -> None:
+    async def run_helpers(task_status: trio.TaskStatus[SparedJobs]) -> None:
         # Shielded, because servers that are being stopped still need the poller and the janitor.
         with helpers_scope:
             async with trio.open_nursery() as helpers:
                 await helpers.start(run_poller)
                 await helpers.start(janitor.supervise, registry)
-                task_status.started()
+                task_status.started(SparedJobs(registry, helpers))
 
     async with trio.open_nursery() as nursery:
         try:
-            await nursery.start(run_helpers)
-            yield SessionSpawner(registry, limit)
+            jobs = await nursery.start(run_helpers)
+            assert isinstance(jobs, SparedJobs)
+            try:
+                yield SessionSpawner(registry, limit, jobs)
+            finally:
+                await jobs.end_all()
         finally:
             with trio.CancelScope(shield=True):
                 try:

@@ -13,7 +13,7 @@ import os
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import trio
 
@@ -78,6 +78,32 @@ class Tree:
         self._tree_id = tree_id
         self._known = dict(roots)
         self._living = dict(self._known)
+        #: As of the last refresh, by pid. Spared processes are not members.
+        self.members: dict[int, processes.Process] = {}
+        self._is_job: Callable[[processes.Process], bool] | None = None
+        self._spared: dict[int, processes.Process] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._living
+
+    @property
+    def roots(self) -> list[tuple[int, int]]:
+        """All that another `Tree` needs to find the same members."""
+        return list(self._known.items())
+
+    def spare(self, is_job: Callable[[processes.Process], bool]) -> None:
+        """From the next refresh on, leave out these processes and their families."""
+        self._is_job = is_job
+
+    def spared(self) -> Tree:
+        """What was left out, as a tree that has this one's id and so takes its place."""
+        return Tree(self._scanner, self._tree_id, _with_sessions(self._spared).items())
+
+    def forget_the_dead(self) -> None:
+        """A tree that is kept for long must do this, or it would claim pids that were reused."""
+        if self.members or self.is_empty:  # Otherwise no refresh has succeeded yet.
+            self._known = _with_sessions(self.members)
 
     async def refresh(self) -> None:
         """Find the members. They stay known when their parents die."""
@@ -98,8 +124,13 @@ class Tree:
             if (holder := table.get(pid)) is None or holder.started == started
         }
         members = table.family([*self._known, *snapshot.by_tree_id.get(self._tree_id, ())])
-        self._living = {process.pid: process.started for process in members}
-        self._known |= self._living
+        self._known |= {process.pid: process.started for process in members}
+        if self._is_job is not None:
+            before = {(process.pid, process.started) for process in self._spared.values()}
+            jobs = [m.pid for m in members if (m.pid, m.started) in before or self._is_job(m)]
+            self._spared = {process.pid: process for process in table.family(jobs)}
+        self.members = {each.pid: each for each in members if each.pid not in self._spared}
+        self._living = {pid: process.started for pid, process in self.members.items()}
 
     async def end(self, grace: float) -> None:
         """Send TERM and allow `grace` seconds, if any, then KILL until no member is left."""
@@ -128,6 +159,12 @@ class Tree:
                 if is_alive(pid, started):
                     for number in signals:
                         os.kill(pid, number)
+
+
+def _with_sessions(members: dict[int, processes.Process]) -> dict[int, int]:
+    """Their start times by pid, and 0 for the dead leader of each session that they are in."""
+    sessions = {process.session: 0 for process in members.values()}
+    return sessions | {pid: process.started for pid, process in members.items()}
 
 
 def is_alive(pid: int, started: int) -> bool:

@@ -24,7 +24,7 @@ class JobSpawner(Spawner):
     """Starts each server suspended, and resumes it inside a new Job Object."""
 
     async def _spawn(
-        self, executable: str, args: Sequence[str], env: Mapping[str, str], cwd: str
+        self, executable: str, args: Sequence[str], env: Mapping[str, str], cwd: str, name: str
     ) -> Child:
         line = command_line(executable, args, env)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
@@ -65,7 +65,8 @@ class _JobChild(Child):
         self.cleanup.callback(job.close)
         self.cleanup.callback(os.close, stdin)
 
-    async def _stop(self) -> bytes:
+    async def _stop(self, spare_detached: bool) -> bytes:
+        # Nothing is spared: a Job Object does not show which members were meant to live on.
         with trio.move_on_after(0.05):
             await self.channel.flush()  # After an interrupted write, the pipe's content is unknown.
         backlog = self.channel.close_output()

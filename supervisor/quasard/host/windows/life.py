@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 # ruff: noqa: E402 - On the other platform, mypy must stop before these imports.
 assert sys.platform == "win32"
 
+from quasard.host.jobs import Jobs
 from quasard.host.lifetimes import Spawner
 from quasard.host.paths import Places
 from quasard.host.windows.channel import open_writers
@@ -26,4 +27,4 @@ async def running(places: Places) -> AsyncIterator[Spawner]:
     # as long as we live.
     Job().add_self()
     async with open_writers():
-        yield JobSpawner()
+        yield JobSpawner(Jobs())
