@@ -74,6 +74,7 @@ def change(path, changes):
 @pytest.fixture
 def crowd(desk):
     """All eight clients."""
+    desk.write(".profile", "export TOKEN=t TRACKER=t")
     write_servers(desk, DESKTOP, {"memory": MEMORY | {"env": {}}})
     local = {"mcpServers": {"db": {"type": "stdio", "command": "other-db", "args": []}}}
     desk.write(CODE, {"tips": 3, "mcpServers": {"mem": MEMORY}, "projects": {"/projects/a": local}})
@@ -94,22 +95,20 @@ def test_every_client_is_pointed_at_its_servers_and_keeps_all_else(crowd):
     assert SECRET not in said
     assert crowd.servers() == {
         "memory": MEMORY,
-        "db": {"command": "other-db", "scope": "project"},
-        "files": {"command": "fs", "args": ["${workspaceFolder}"], "scope": "project"},
-        "git": {"command": "g", "scope": "project"},
-        "gh": {"command": "gh", "env": {"T": "${TOKEN}"}, "scope": "project"},
+        "db": {"command": "other-db"},
+        "files": {"command": "fs", "args": ["${workspaceFolder}"]},
+        "git": {"command": "g"},
+        "gh": {"command": "gh", "env": {"T": "${TOKEN}"}},
         "db-codex": {
             "command": "db-mcp",
             "args": ["--fast"],
             "env": {"KEY": SECRET, "DB_URL": "${DB_URL:-}"},
-            "scope": "project",
         },
         "tracker": {
             "url": "https://tracker.test/mcp",
             "headers": {"X-Team": "blue", "Authorization": "Bearer ${TRACKER}"},
-            "scope": "project",
         },
-        "py": {"command": "py", "args": ["s"], "scope": "project"},
+        "py": {"command": "py", "args": ["s"]},
     }
     for name, key in ((DESKTOP, "memory"), (CODE, "mem"), (VSCODE, "memory")):
         assert servers_in(crowd, name)[key]["args"][-1] == "memory"
@@ -151,7 +150,7 @@ def test_undo_gives_back_the_very_bytes_even_after_several_runs(crowd):
 
 
 def test_undo_without_backups_still_restores_every_value(crowd):
-    before = {path: crowd.read(path) for path in crowd.snapshot()}
+    before = {path: crowd.read(path) for path in crowd.snapshot() if path.suffix}
     crowd.run("adopt", "--yes")
     for backup in list(crowd.home.glob(".local/**/backups/*")):
         backup.unlink()
@@ -269,33 +268,77 @@ def test_import_copies_filters_edits_no_client_and_is_reused_by_adopt(crowd):
     ],
 )
 def test_each_dialect_keeps_its_meaning(desk, name, theirs, ours):
+    desk.write(".profile", "export A=a")
     path = write_servers(desk, name, {"it": {"command": "x"} | theirs})
     before = desk.read(path)
     desk.run("adopt", "--yes")
-    scope = {} if name == DESKTOP else {"scope": "project"}
-    assert desk.servers() == {"it": {"command": "x"} | ours | scope}
+    assert desk.servers() == {"it": {"command": "x"} | ours}
     path.write_text(path.read_text() + "\n")
     desk.run("adopt", "--undo", "--yes")
     assert desk.read(path) == before
 
 
-def test_only_what_may_depend_on_the_project_is_scoped_to_it(desk):
-    servers = {
-        "memory": MEMORY,
-        "own folder": {"command": "x", "cwd": "/srv"},
-        "browser": {"command": "npx", "args": ["@playwright/mcp"]},
-        "local": {"url": "http://127.0.0.1:9/mcp"},
-        "keyed": {"url": "https://a.test/mcp?apiKey=k"},
-        "variable": MEMORY | {"env": {"MEMORY_FILE_PATH": "${env:NOTES}"}},
-        "unknown": {"command": "y"},
-    }
-    write_servers(desk, CURSOR, servers)
+VARIED = {
+    "plain": {"command": "x"},
+    "own folder": {"command": "x", "cwd": "/srv"},
+    "remote": {"url": "http://127.0.0.1:9/mcp"},
+    "folder": {"command": "x", "cwd": "/srv", "args": ["${workspaceFolder}"]},
+    "variable": {"command": "x", "cwd": "/srv", "args": ["${env:A}"]},
+    "home": {"command": "x", "cwd": "/srv", "args": ["${env:HOME}"]},
+}
+
+
+def scoped(servers):
+    return [name for name, entry in servers.items() if entry.get("scope") == "project"]
+
+
+@pytest.mark.parametrize("command", ["adopt", "import"])
+def test_no_scope_is_written_in_the_users_file(desk, command):
+    desk.write(".profile", "export A=a")
+    write_servers(desk, CURSOR, VARIED)
+    assert "each project" not in desk.run(command, "--yes")
+    assert list(desk.servers()) == list(VARIED)
+    assert not any("scope" in entry for entry in desk.servers().values())
+
+
+def test_a_variable_that_only_the_client_has_needs_no_scope(desk):
+    write_servers(desk, CODE, {"it": {"command": "x", "args": ["${ONLY_IN_THE_CLIENT}"]}})
     desk.run("adopt", "--yes")
-    assert list(desk.servers()) == list(servers)
-    assert [name for name, entry in desk.servers().items() if "scope" in entry] == [
-        "variable",
-        "unknown",
-    ]
+    assert desk.servers() == {"it": {"command": "x", "args": ["${ONLY_IN_THE_CLIENT}"]}}
+
+
+def test_a_projects_script_is_not_mistaken_for_one_of_that_name_at_home(desk):
+    desk.write("server.py", "")
+    servers = {name: {"command": "python", "args": [f"{name}.py"]} for name in ("server", "other")}
+    write_servers(desk, CODE, servers)
+    desk.run("adopt", "--yes")
+    assert scoped(desk.servers()) == ["server"]
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "expected"),
+    [
+        (CURSOR, "a project/.quasar/mcp.json", ["plain", "folder", "variable"]),
+        (CURSOR, "servers.json", ["plain", "folder", "variable"]),
+        (f"a project/{CURSOR}", "other/.quasar/mcp.json", ["plain", "folder", "variable"]),
+        (f"a project/{CURSOR}", "a project/.quasar/mcp.json", ["variable"]),
+        (DESKTOP, "a project/.quasar/mcp.json", []),
+    ],
+)
+def test_another_file_gets_a_scope_where_its_workspace_would_not_do(desk, source, file, expected):
+    write_servers(desk, source, VARIED)
+    desk.run("adopt", "--yes", "--config", str(desk.home / file))
+    assert list(servers_in(desk, file)) == list(VARIED)
+    assert scoped(servers_in(desk, file)) == expected
+
+
+def test_an_equal_server_of_a_workspace_gets_the_scope_once_another_project_uses_it(desk):
+    file = write_servers(desk, "a project/.quasar/mcp.json", {"a": {"command": "a"}})
+    servers = {"mcpServers": {"a": {"command": "a"}}}
+    for project, expected in ((desk.project, []), (desk.home / "other", ["a"])):
+        desk.write(CODE, {"projects": {str(project): servers}})
+        desk.run("adopt", "--yes", "--config", str(file))
+        assert scoped(desk.read(file)["mcpServers"]) == expected
 
 
 def test_equal_entries_merge_across_clients_but_not_within_one(desk):
@@ -305,7 +348,7 @@ def test_equal_entries_merge_across_clients_but_not_within_one(desk):
     desk.run("adopt", "--yes")
     assert desk.servers() == {
         "b": {"command": "x", "disabled": True},
-        "a": {"command": "x", "scope": "project"},
+        "a": {"command": "x"},
         "b-claude-desktop": {"command": "x"},
     }
 

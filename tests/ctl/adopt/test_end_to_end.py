@@ -36,7 +36,7 @@ async def whoami(entry, cwd, variable="", **exported):
 
 
 async def test_five_clients_reach_their_servers_through_one_daemon(desk, daemon):
-    common = mock("--name", "common", "--version", "mcp-server-time", env={"KEY": "a${b}"})
+    common = mock("--name", "common", env={"KEY": "a${b}"})
     for_editors = mock("--name", "editor", env={"KEY": "${workspaceFolder}/db"})
     desktop = desk.write(".config/Claude/claude_desktop_config.json", {"mcpServers": {"t": common}})
     zed = desk.write(".config/zed/settings.json", {"context_servers": {"time": common}})
@@ -53,7 +53,8 @@ async def test_five_clients_reach_their_servers_through_one_daemon(desk, daemon)
 
     first = await whoami(desk.read(desktop)["mcpServers"]["t"], "/", "KEY")
     second = await whoami(desk.read(zed)["context_servers"]["time"], desk.project)
-    assert (first["name"], first["env"], first["pid"]) == ("common", "a${b}", second["pid"])
+    assert (first["name"], first["env"]) == ("common", "a${b}")
+    assert (second["name"], second["cwd"]) == ("common", str(desk.project))
 
     entry = desk.read(code)["mcpServers"]["db"]
     for folder in (desk.project, other):
@@ -104,4 +105,5 @@ def test_the_quasar_agents_file_loads_and_its_client_works_through_the_bridge(de
     answer = json.loads(agent("call", "mine/whoami"))
     assert "mine/whoami" in answer["tools"]
     me = json.loads(answer["result"]["content"][0]["text"])
-    assert (me["pid"], me["cwd"]) == (daemon.pid("mine"), str(desk.project))
+    assert me["cwd"] == str(desk.project)
+    assert [row["name"] for row in daemon.status()["servers"]] == ["mine"]

@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from quasard.config import fields, known, load, loops, recipe, variables
+from quasard.config import fields, loops, recipe, variables
 from quasard.config.fields import Entry
 from quasard.config.spec import EntryError
+from quasard.ctl.adopt import scopes
 from quasard.ctl.adopt.dialects import LOGIN_FIELDS, Dialect
 from quasard.host.loopback import is_loopback
 
@@ -31,7 +32,6 @@ _REFERENCES = {
 }
 _CREDENTIAL = re.compile("auth|key|token|secret|password", re.IGNORECASE)
 _CONTAINERS = re.compile(r"(?:^|[/\\])(?:docker|podman|nerdctl)(?:\.exe)?$")
-_SAME_EVERYWHERE = {"HOME", "USER", "USERPROFILE", "APPDATA", "LOCALAPPDATA"}
 _IS_NAME = re.compile(variables.NAME).fullmatch
 
 
@@ -41,7 +41,6 @@ class ConvertedEntry:
 
     entry: Entry = field(repr=False)  # What to run, in our spelling.
     policy: Entry  # The filters and deadlines, which the client applies itself.
-    per_project: bool
 
 
 def words_of(raw: dict[str, Any]) -> list[str]:
@@ -89,12 +88,11 @@ def to_quasar(dialect: Dialect, raw: dict[str, Any]) -> ConvertedEntry:
     return ConvertedEntry(
         {name: entry[name] for name in LAUNCH if entry.get(name)},
         {name: policy[name] for name in POLICY if name in policy},
-        dialect.starts_in_project and _needs_project(entry),
     )
 
 
 def bridge(
-    dialect: Dialect, raw: dict[str, Any], converted: Entry, command: list[str], *, per_agent: bool
+    dialect: Dialect, raw: dict[str, Any], converted: Entry, command: list[str]
 ) -> dict[str, Any]:
     """The launch fields that start `command` in place of `raw`'s own."""
     result: dict[str, Any] = {"command": command[0], "args": command[1:]}
@@ -102,7 +100,7 @@ def bridge(
         return {"command": {"path": command[0], "args": command[1:], "env": {}}}
     if "type" in raw and "type" in dialect.launch:
         result["type"] = "stdio"
-    names = load.agent_variables(converted) if per_agent else ()
+    names = sorted(scopes.named_variables(converted))
     if names and dialect.forwards_by == "env_vars":
         result["env_vars"] = list(names)
     elif names and dialect.forwards_by == "env":
@@ -228,13 +226,3 @@ def _passed_by_name(dialect: Dialect, raw: dict[str, Any], entry: Entry) -> Iter
         yield from listed
     if any("$CLAUDE_PROJECT_DIR" in word for word in args):
         yield "CLAUDE_PROJECT_DIR"
-
-
-def _needs_project(entry: Entry) -> bool:
-    words = [entry.get("command", ""), *entry.get("args", ())]
-    if known.per_conversation(words):
-        return False  # `auto` gives it a process for each client, in that client's folder.
-    # Any other variable may be one that each project's shell sets in its own way.
-    if load.names_its_folder(entry) or set(load.agent_variables(entry)) - _SAME_EVERYWHERE:
-        return True
-    return not ("url" in entry or "cwd" in entry or known.ignores_its_folder(words))

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from quasard.config import edit, known, layout, load
+from quasard.config import edit, layout, load
 from quasard.config.fields import Entry
 from quasard.config.spec import EntryError, Unusable
-from quasard.ctl.adopt import convert, files, records
+from quasard.ctl.adopt import convert, files, records, scopes
 from quasard.ctl.adopt.files import CannotEdit, ClientEntry, ClientFile, FileLocation
 from quasard.ctl.adopt.matching import ServerMatcher
 from quasard.ctl.adopt.plan import Plan, Write
@@ -120,24 +120,29 @@ class _Planner:
         if listed.found.problem or listed.off:
             raise EntryError(listed.found.problem or "it is switched off")
         converted = convert.to_quasar(dialect, raw)
-        self._validate(converted)
+        per_project = scopes.needs_project(
+            self._places, dialect, file.path, listed.project, converted.entry
+        )
+        self._validate(converted.entry | ({"scope": "project"} if per_project else {}))
         source = (file.path, listed.project)
         server = self._matcher.server_for(
-            name, dialect.id, source, converted, with_policy=not self._rewrite
+            name,
+            dialect.id,
+            source,
+            converted,
+            with_policy=not self._rewrite,
+            per_project=per_project,
         )
         verb = "will connect to" if self._rewrite else "is"
         self._plan.lines.append(f"  {listed.label} {verb} {server}")
 
-        per_agent = converted.per_project or bool(known.per_conversation(convert.words_of(raw)))
-        command = [*self._connect, server]
-        launch = convert.bridge(dialect, raw, converted.entry, command, per_agent=per_agent)
+        launch = convert.bridge(dialect, raw, converted.entry, [*self._connect, server])
         changes |= field_changes(file, listed, launch)
         original = {key: value for key, value in raw.items() if key in dialect.launch}
         return records.MovedEntry(name, listed.project, server, original, converted.entry, launch)
 
-    def _validate(self, converted: convert.ConvertedEntry) -> None:
+    def _validate(self, entry: Entry) -> None:
         """An entry that worked in the client must not turn up as invalid here."""
-        entry = converted.entry | ({"scope": "project"} if converted.per_project else {})
         text = json.dumps({"mcpServers": {"it": entry}})
         environ = self._environ() if "${" in text else {}
         server = load.interpret(text.encode(), self._places.config, environ).servers["it"]

@@ -45,6 +45,7 @@ class ServerMatcher:
         converted: ConvertedEntry,
         *,
         with_policy: bool,
+        per_project: bool,
     ) -> str:
         """The name of an equal or a new server. Entries of one `source` list never share one."""
         filtered = converted.entry | converted.policy
@@ -58,7 +59,7 @@ class ServerMatcher:
             self.added[server] = entry
             self._note(server, entry)
         self._claimed.add((source, server))
-        if converted.per_project and self.entries[server].get("scope", "auto") == "auto":
+        if per_project and self.entries[server].get("scope", "auto") == "auto":
             self.entries[server]["scope"] = "project"
             if server not in self.added:
                 self.rescoped.append(server)
