@@ -77,7 +77,9 @@ class _Planner:
         if self._edited:
             record = records.Store(self._places).read()
             own = _edited(ours.path, ours.data, after)
-            record.runs.append(records.Run(own, list(matcher.added), self._edited))
+            record.runs.append(
+                records.Run(own, list(matcher.added), self._edited, old_scopes=False)
+            )
             self._plan.record = record
         return self._plan
 

@@ -41,6 +41,8 @@ class Run(msgspec.Struct):
     ours: EditedFile
     added: list[str]
     theirs: list[EditedFile]
+    # 0.1.0 wrote no such field, so its runs have the default until `migrate_scopes` has seen them.
+    old_scopes: bool = True
 
 
 class AdoptionRecord(msgspec.Struct):
@@ -55,7 +57,11 @@ def digest(data: bytes) -> str:
 
 
 def backup_name(path: str, data: bytes) -> str:
-    return f"{digest(data)[:12]}-{os.path.basename(path).lstrip('.')}"
+    return backup_name_by_digest(path, digest(data))
+
+
+def backup_name_by_digest(path: str, of_content: str) -> str:
+    return f"{of_content[:12]}-{os.path.basename(path).lstrip('.')}"
 
 
 class Store:
@@ -78,7 +84,7 @@ class Store:
         return record
 
     def write(self, record: AdoptionRecord) -> None:
-        write_private(self._path, msgspec.json.encode(record, enc_hook=float))
+        write_private(self._path, msgspec.json.encode(record, enc_hook=float), fsync=True)
 
     def back_up(self, path: str, data: bytes) -> None:
         make_private(self.backups)
@@ -86,11 +92,15 @@ class Store:
 
     def before(self, edited: EditedFile, present: bytes) -> bytes | None:
         """The file's earlier bytes, if it is still as we left it and its backup is whole."""
-        if digest(present) != edited.written:
-            return None
+        return (
+            self.backup(edited.path, edited.backup) if digest(present) == edited.written else None
+        )
+
+    def backup(self, path: str, name: str) -> bytes | None:
+        """The bytes of one backup of `path`, if it is there and whole."""
         try:
-            with open(os.path.join(self.backups, edited.backup), "rb") as file:
+            with open(os.path.join(self.backups, name), "rb") as file:
                 data = file.read()
         except FileNotFoundError:
             return None
-        return data if backup_name(edited.path, data) == edited.backup else None
+        return data if backup_name(path, data) == name else None
