@@ -15,7 +15,6 @@ import tomlkit
 import trio
 from mcp import Client, StdioServerParameters
 
-from quasard.ctl.adopt.migrate import migrate_scopes
 from tests.ctl.adopt import released
 from tests.support.agent import LEGACY, PATIENCE
 from tests.support.harness import MOCK, ROOT, Workspace, until
@@ -146,7 +145,6 @@ async def test_a_user_of_the_release_loses_nothing(machine, authority, users):
 
     machine.upgrade()
     machine.env["SHELL"] = "/bin/false"  # The recorded PATH is for a shell that gives no answer.
-    migrate_scopes(users.places)  # STAND-IN: delete this line once the daemon's start does it.
 
     me = await machine.whoami(entry)
     assert not runs_the_release(users)

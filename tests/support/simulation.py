@@ -71,7 +71,9 @@ class Process:
     def come_up(self):
         self.link = Link(lambda message: self.pipe.append(json.loads(encode(message))))
         self.link.speak(MODERN if self.modern else LEGACY)
-        tools = Listing.of(TOOLS, [WORK, SET] if "stateful" in self.routed.slot.spec.name else [WORK], {})
+        tools = Listing.of(
+            TOOLS, [WORK, SET] if "stateful" in self.routed.slot.spec.name else [WORK], {}
+        )
         description = ServerDescription(self.link.revision, {}, DECLARED, {TOOLS: tools})
         self.routed.handle(Connected(self.link, description))
         self.routed.handle(Listed(description))
@@ -175,6 +177,9 @@ class World:
 
     def save(self, spec, learned):
         """Nothing is stored."""
+
+    def end_jobs(self, server):
+        """These servers start none."""
 
     def log(self, server, text, *, verbose=False):
         if not verbose:

@@ -57,7 +57,7 @@ class Scene:
         await trio.sleep(self.lives + 0.001)
         return Exit("crashed", by_itself=False)
 
-    async def close(self):
+    async def close(self, *, spare_detached):
         return frozenset()
 
     def handle(self, report):

@@ -79,6 +79,8 @@ def _facts(server: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "last exit", server.get("last_exit")
     for row, fact in enumerate(server.get("learned", ())):
         yield "" if row else "learned", fact
+    for job in server.get("jobs", ()):
+        yield "job", f"pid {job['pid']}, {job['command']}"
     yield "log", _from_home(server.get("log") or "")
     for process in server.get("processes", ()):
         age = process["uptime_seconds"]

@@ -78,6 +78,8 @@ class Control:
         rows = [status.row(registry, each) for each in self._router.status(names)]
         if name:
             rows[0] |= status.details(self._world, name, registry.servers.get(name))
+            jobs = await self._world.jobs.list(name)
+            rows[0]["jobs"] = [{"pid": j.pid, "command": self._world.mask(j.command)} for j in jobs]
         answer = {
             "pid": os.getpid(),
             "version": __version__,
@@ -143,6 +145,8 @@ class Control:
         servers = self._servers(self._known(params.get("names") or []))
         self._router.order([] if self._registry.shutting_down else servers, stop)
         await self._world.until(lambda: not any(server.pool.outdated for server in servers))
+        for server in servers:
+            await self._world.jobs.end(server.name)
         return {"servers": [server.name for server in servers], "failed": None}
 
     async def reload(self, params: Params, caller: Caller) -> Params:

@@ -18,6 +18,7 @@ from quasard.client import run_flags
 from quasard.config.load import load
 from quasard.config.spec import ConfigError
 from quasard.config.watch import Watcher
+from quasard.ctl.adopt.migrate import migrate_scopes
 from quasard.daemon.life import Daemon
 from quasard.daemon.world import RealWorld
 from quasard.host import lock, system
@@ -86,12 +87,15 @@ async def _run(
     with system.signals() as signals:
         notifier, watcher = Notifier(), Watcher()
         environ = user_environment(places, inherited=inherited)
+        migrated = migrate_scopes(places)
         watcher.follow([places.config], [])
         config = load(places.config, environ)
         run_flags.note_start(places)
         async with system.running(places) as spawner, trio.open_nursery() as nursery:
             world = RealWorld(places, environ, spawner, nursery)
             _start_logging(places, world, options)
+            if migrated:
+                logger.info("changed the scope that adopt had written for {}", ", ".join(migrated))
             await Daemon(places, world, watcher, notifier, inherited).run(config, held, signals)
             nursery.cancel_scope.cancel()
 

@@ -39,6 +39,7 @@ class RealWorld:
         self.tap = Tap()
         self._places = places
         self._spawner = spawner
+        self.jobs = spawner.jobs
         self._nursery = nursery
         self._logs: dict[str, ServerLog] = {}
         self._watchers = trio.lowlevel.ParkingLot()
@@ -92,6 +93,9 @@ class RealWorld:
             log=log,
             tap=self.tap,
         )
+
+    def end_jobs(self, server: str) -> None:
+        self._nursery.start_soon(self.jobs.end, server)
 
     def server_log(self, name: str) -> ServerLog:
         if name not in self._logs:

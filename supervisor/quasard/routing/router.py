@@ -30,6 +30,7 @@ class Router:
     """Owns the set of connected clients, and wires the layers together."""
 
     def __init__(self, world: World) -> None:
+        self._world = world
         self.runtime = runtime = Runtime(world)
         self.services = services = Services(runtime, Asking(runtime), TaskIndex())
         self.registry = Registry(lambda spec: Server(services, world, spec, self._server_changed))
@@ -89,4 +90,5 @@ class Router:
         listed = self.registry.servers.get(server.name) is server
         self.directory.index.invalidate(server, listed=listed)
         self.directory.changes.note(server, announced)
-        self.registry.prune(server)
+        if self.registry.prune(server):
+            self._world.end_jobs(server.name)

@@ -44,7 +44,7 @@ class Connection(Protocol):
     async def wait(self) -> Exit:
         """Return as soon as the other side is known to have gone."""
 
-    async def close(self) -> frozenset[int]:
+    async def close(self, *, spare_detached: bool) -> frozenset[int]:
         """End it, even if cancelled. Returns the requests that the server provably never saw."""
 
 

@@ -138,7 +138,7 @@ class ProcessSupervisor:
                 finally:
                     self._process.handle(Event.EXITED)
                     if self._connection is not None:
-                        unread = await self._connection.close()
+                        unread = await self._connection.close(spare_detached=self._spare_detached)
                     background.cancel_scope.cancel()
         except Exception:  # noqa: BLE001 - Other servers must not go down with this one.
             logger.exception("the link to {} hit a bug", self._slot.spec.name)

@@ -168,7 +168,10 @@ def plan(server: Snapshot) -> list[Action]:
         for index, (current, wanted) in enumerate(server.assignments)
         if wanted is None or wanted.lookup != current.lookup
     ]
-    live, fresh = _Live(server.processes), dict.fromkeys((r.key.lookup for r in server.requests), False)
+    live, fresh = (
+        _Live(server.processes),
+        dict.fromkeys((r.key.lookup for r in server.requests), False),
+    )
     fresh.update((request.key.lookup, True) for request in server.requests if request.fresh)
     due: list[tuple[float, Action]] = []
     for index, process in enumerate(server.processes):
@@ -200,7 +203,9 @@ def _end_of_drain(server: Snapshot, index: int, process: ProcessSnapshot) -> tup
     return deadline, Stop(index, round(deadline - server.outdated_at, 2))
 
 
-def _drain_time(server: Snapshot, process: ProcessSnapshot, live: _Live, fresh: bool | None) -> float:
+def _drain_time(
+    server: Snapshot, process: ProcessSnapshot, live: _Live, fresh: bool | None
+) -> float:
     """When the process is no longer worth its memory, if nothing changes until then.
 
     `fresh` is None unless its key is requested, and True if a bridge requests it.

@@ -89,11 +89,13 @@ class Registry:
         self.servers = {name: self.servers[name] for name in entries if name in self.servers}
         return changes
 
-    def prune(self, server: Server) -> None:
+    def prune(self, server: Server) -> bool:
         """Forget a removed server once nothing refers to it. Watchers wait for its return."""
         in_use = server.pool.processes or server.watches.by_uri
-        if self.removed.get(server.name) is server and not in_use:
+        unused = self.removed.get(server.name) is server and not in_use
+        if unused:
             del self.removed[server.name]
+        return unused
 
     def shut_down(self, stop_by: float) -> None:
         self.shutting_down = True

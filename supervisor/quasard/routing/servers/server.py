@@ -43,6 +43,9 @@ class Backend(Launcher, Protocol):
 
     def save(self, spec: ServerSpec, learned: Learned) -> None: ...
 
+    def end_jobs(self, server: str) -> None:
+        """End the detached jobs that outlived this server's processes."""
+
 
 class Server:
     """Owns one entry's wanted state, its last exit, and the list of who waits for its catalog."""

@@ -110,7 +110,7 @@ class HttpConnection:
         assert self._link_state.ending is not None
         return self._link_state.ending
 
-    async def close(self) -> frozenset[int]:
+    async def close(self, *, spare_detached: bool = False) -> frozenset[int]:
         self._closed = True
         self._nursery.cancel_scope.cancel()
         with trio.CancelScope(shield=True):
