@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from quasard.config.spec import Http, Limits
+from quasard.host.owners import Ends, Owner
+from quasard.listeners.http.callers import Callers, Source
 from quasard.listeners.http.connection import TICK_SECONDS, Connection
 from quasard.listeners.http.endpoint import Endpoint
 from quasard.listeners.http.guard import Guard
@@ -35,10 +37,16 @@ class Wire:
 
     backlog = 0
 
-    def __init__(self, stage):
+    def __init__(self, stage, pid):
+        def guess(ends):
+            stage.lookups += 1
+            return Owner(pid, 0, "agent")
+
         self.ended = False
         self._written = b""
-        self.connection = Connection(stage.world.router, stage.endpoint, self, self.close)
+        ends = pid and Ends(("127.0.0.1", 1), ("127.0.0.1", 80))
+        source = Source(stage.callers, ends, guess, None)
+        self.connection = Connection(stage.world.router, stage.endpoint, self, source, self.close)
         self.say = self.connection.receive
 
     def write(self, data):
@@ -61,20 +69,26 @@ class Stage:
         self.world = World(spec("one"))
         self.world.settle()
         self.router = self.world.router
-        self.endpoint = Endpoint(self.router, Tap(), Guard(Http(0), None, exposed=False), None)
+        guard = Guard(Http(0), None, exposed=False)
+        self.endpoint = Endpoint(self.router, Tap(), guard, lambda response: response.whole(200))
+        self.watched, self.lookups = [], 0
+        self.callers = Callers(self.router, self.watched.append)
         self._wires = []
 
-    def connect(self, data=b""):
-        self._wires.append(wire := Wire(self))
+    def connect(self, data=b"", pid=None):
+        self._wires.append(wire := Wire(self, pid))
         wire.say(data)
         return wire
 
-    def session(self):
+    def session(self, pid=None):
         """Its header."""
-        opening = self.connect(request(message("initialize"))).read().decode()
+        opening = self.connect(request(message("initialize")), pid).read().decode()
         header = {"mcp_session_id": re.search(r"mcp-session-id: (\w+)", opening)[1]}
-        self.connect(request(message("notifications/initialized", id=None), **header))
+        self.connect(request(message("notifications/initialized", id=None), **header), pid)
         return header
+
+    def has(self, header):
+        return self.connect(request(message("ping", id=2), **header)).statuses() == [200]
 
     def wait(self, seconds):
         for _ in range(seconds // TICK_SECONDS):
@@ -178,12 +192,44 @@ def test_abandoned_sessions_make_way_before_they_shut_others_out(stage):
     stage.router.runtime.set_limits(Limits(clients=8))
     working = stage.session()
     stage.connect(request(CALL, **working)).close()
-    for _ in range(7):
+    listening, running, carried = stage.session(), stage.session(pid=1), stage.session()
+    stage.connect(request(verb="GET", **listening))
+    for _ in range(300):
         stage.session()
-    assert stage.connect(request(message("initialize"))).statuses() == [503]
+        assert stage.has(carried)
+        assert len(stage.router.clients) <= 7
+    assert all(map(stage.has, (working, listening, running)))
     stage.wait(65)
     assert len(stage.router.clients) == 6
-    assert stage.connect(request(message("ping", id=2), **working)).statuses() == [200]
+    assert stage.has(working)
+
+
+def test_a_process_that_keeps_reconnecting_loses_only_its_earlier_sessions(stage):
+    stage.router.runtime.set_limits(Limits(clients=8))
+    other, again = stage.session(pid=1), [stage.session(pid=2) for _ in range(20)]
+    assert [stage.has(each) for each in (other, again[0], again[-1])] == [True, False, True]
+
+
+def test_a_process_is_looked_up_once_for_a_connection_and_only_if_that_matters(stage):
+    unowned, wire = stage.session(), stage.connect(pid=1)
+    wire.say(request(verb="GET", path="/metrics"))
+    wire.say(request(message("initialize"), path="/mcp/one?agent=a"))
+    wire.say(request(message("ping"), **unowned))
+    assert (wire.statuses(), stage.lookups) == ([200] * 3, 0)
+    wire.say(request(message("initialize")) * 2)
+    assert (wire.statuses(), stage.lookups) == ([200] * 2, 1)
+
+
+def test_a_session_outlasts_its_process_while_a_child_holds_the_connection(stage):
+    first = stage.connect(request(message("initialize")), pid=1)
+    header = {"mcp_session_id": re.search(r"mcp-session-id: (\w+)", first.read().decode())[1]}
+    assert not stage.watched
+    first.close()
+    inherited = stage.connect(request(message("ping"), **header), pid=1)
+    stage.callers.exited(*stage.watched)
+    assert stage.router.clients
+    inherited.close()
+    assert not stage.router.clients
 
 
 def test_what_waits_for_a_stream_is_bounded(stage):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from quasard.listeners.http.posts import Posted, Target
@@ -20,12 +21,14 @@ _SWEEP_SECONDS = 0.002
 class Clients:
     """Owns the set of HTTP clients that have a session in routing."""
 
-    def __init__(self, router: Router, tap: Tap) -> None:
+    def __init__(self, router: Router, tap: Tap, make_room: Callable[[int], None]) -> None:
+        """`make_room` ends abandoned sessions until no more than that many clients are left."""
         self.router = router
         self.tap = tap
         self.open: set[HttpClient] = set()
         self._done: list[HttpClient] = []
         self._sweeping = False
+        self._make_room = make_room
 
     def add(self, client: HttpClient) -> None:
         self.open.add(client)
@@ -43,6 +46,8 @@ class Clients:
             except Fault as fault:
                 raise Refusal(404, str(fault), fault.code) from None
         limit = router.runtime.limits.clients
+        if len(router.clients) >= limit:
+            self._make_room(limit - 1)
         if len(router.clients) >= limit:
             raise Refusal(503, f"{limit} clients are connected (limits.clients)", codes.OVER_LIMIT)
 

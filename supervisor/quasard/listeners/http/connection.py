@@ -8,6 +8,7 @@ from typing import Protocol
 from loguru import logger
 
 from quasard.host.channel import Channel
+from quasard.listeners.http.callers import Source
 from quasard.listeners.http.requests import Reader, Refusal, Request
 from quasard.listeners.http.response import Response
 from quasard.routing.router import Router
@@ -31,19 +32,25 @@ class Handler(Protocol):
     def admit(self, request: Request) -> None:
         """Judge a head before its body is read. Raises a Refusal."""
 
-    def handle(self, request: Request, response: Response) -> None: ...
+    def handle(self, request: Request, response: Response, source: Source) -> None: ...
 
 
 class Connection:
     """Owns one connection's reader, its open response, and how long it has waited."""
 
     def __init__(
-        self, router: Router, handler: Handler, channel: Channel, end: Callable[[], None]
+        self,
+        router: Router,
+        handler: Handler,
+        channel: Channel,
+        source: Source,
+        end: Callable[[], None],
     ) -> None:
         """`end` asks the owner to stop reading, send what is queued, close, and call `closed`."""
         self._router = router
         self._handler = handler
         self._channel = channel
+        self._source = source
         self._end = end
         self._reader = Reader(self._admit)
         self._request: Request | None = None  # The last one to be taken up.
@@ -121,6 +128,7 @@ class Connection:
         response, self._response = self._response, None
         if response is not None:
             response.abandon()
+        self._source.close()
 
     def _admit(self, request: Request) -> int:
         self._handler.admit(request)
@@ -137,7 +145,7 @@ class Connection:
             self._response = response = Response(self, request)
             self._waited = 0
             if request.refusal is None:
-                self._handler.handle(request, response)
+                self._handler.handle(request, response, self._source)
             else:
                 response.refuse(request.refusal)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable
+from functools import partial
 
 from quasard.listeners.http import modern, posts
+from quasard.listeners.http.callers import Caller, Source
 from quasard.listeners.http.clients import Clients
 from quasard.listeners.http.guard import Guard
 from quasard.listeners.http.legacy import LegacySession
@@ -30,7 +33,7 @@ class Endpoint:
     ) -> None:
         self._guard = guard
         self._scrape = scrape
-        self._clients = Clients(router, tap)
+        self._clients = Clients(router, tap, self._make_room)
         self._sessions: dict[str, LegacySession] = {}
 
     def admit(self, request: Request) -> None:
@@ -43,11 +46,16 @@ class Endpoint:
         elif "transfer-encoding" in given or given.get("content-length", "0") != "0":
             raise Refusal(400, "OPTIONS takes no body")
 
-    def handle(self, request: Request, response: Response) -> None:
+    def handle(self, request: Request, response: Response, source: Source) -> None:
         target, identifier = posts.target(request.target), None
+        if not source.settled and self._needs_caller(target, request):
+            resume = partial(self._resume, request, response, source)
+            if not source.settle(request, resume):
+                return
+        caller = None if target.agent else source.caller
         try:
             if request.method != "POST" or target.metrics:
-                self._other(target, request, response)
+                self._other(target, caller, request, response)
                 return
             kind = request.headers.get("content-type", "")
             if kind.partition(";")[0].strip().lower() != "application/json":
@@ -57,10 +65,10 @@ class Endpoint:
             posted = posts.read(request.body)
             request.body = b""  # The connection keeps its last request.
             if isinstance(posted, list):
-                self._session(target, request).post(posted, response, is_batch=True)
+                self._session(target, request).post(posted, response, caller, is_batch=True)
             else:
                 identifier = posted.id
-                self._post(target, request, response, posted)
+                self._post(target, caller, request, response, posted)
         except Refusal as refusal:
             response.refuse(refusal, identifier)
         except Fault as fault:
@@ -71,24 +79,66 @@ class Endpoint:
     def age(self, seconds: float) -> None:
         for session in list(self._sessions.values()):
             session.age(seconds)
+        self._keep_reserve()
 
     def close(self) -> None:
         for client in list(self._clients.open):
             client.end("the HTTP listener stopped")
 
-    def _post(self, target: Target, request: Request, response: Response, posted: Posted) -> None:
+    def _needs_caller(self, target: Target, request: Request) -> bool:
+        if target.agent or target.metrics or request.method not in ("POST", "GET"):
+            return False
+        session = self._sessions.get(request.headers.get(headers.SESSION, ""))
+        if session is None or request.headers.get(headers.VERSION) not in _LEGACY_VERSIONS:
+            return request.method == "POST"
+        return session.has_callers
+
+    def _resume(
+        self, request: Request, response: Response, source: Source, error: OSError | None
+    ) -> None:
+        if error is None:
+            self.handle(request, response, source)
+            return
+        # To go on without knowing would give this client the state of others with its name.
+        text = f"cannot tell which process is calling ({error.strerror}); the call was not run"
+        closing = b"connection: close\r\n" if request.keep_alive else b""
+        response.refuse(Refusal(503, text, codes.OVER_LIMIT, closing))
+
+    def _keep_reserve(self) -> None:
+        """The socket's listener cannot end a session, so an eighth of the places is kept free."""
+        self._make_room(self._clients.router.runtime.limits.clients * 7 // 8)
+
+    def _make_room(self, most: int) -> None:
+        excess = len(self._clients.router.clients) - most
+        if excess > 0:
+            spare = [each for each in self._sessions.values() if each.may_be_abandoned]
+            for session in heapq.nsmallest(excess, spare, key=lambda each: each.worth):
+                session.close()
+
+    def _post(
+        self,
+        target: Target,
+        caller: Caller | None,
+        request: Request,
+        response: Response,
+        posted: Posted,
+    ) -> None:
         version = request.headers.get(headers.VERSION)
         opens = posted.method == "initialize" and posted.id is not None
         in_session = version in _LEGACY_VERSIONS and headers.SESSION in request.headers
         if (opens or not in_session) and _is_modern(version, posted, opens):
-            modern.serve(self._clients, target, request, response, posted)
+            modern.serve(self._clients, target, caller, request, response, posted)
         elif opens:
             self._clients.check_room(target)
-            LegacySession(self._clients, target, self._sessions).initialize(posted, response)
+            session = LegacySession(self._clients, target, self._sessions, caller)
+            self._keep_reserve()  # It spares the new session, which has had no request yet.
+            session.initialize(posted, response)
         else:
-            self._session(target, request).post([posted], response, is_batch=False)
+            self._session(target, request).post([posted], response, caller, is_batch=False)
 
-    def _other(self, target: Target, request: Request, response: Response) -> None:
+    def _other(
+        self, target: Target, caller: Caller | None, request: Request, response: Response
+    ) -> None:
         method, given = request.method, request.headers
         if method == "OPTIONS":
             if request.reply_headers:  # The origin is one of allowedOrigins.
@@ -111,7 +161,7 @@ class Endpoint:
         elif not response.takes_stream:
             raise Refusal(406, "GET needs Accept: text/event-stream")
         else:
-            self._session(target, request).listen(response)
+            self._session(target, request).listen(response, caller)
 
     def _session(self, target: Target, request: Request) -> LegacySession:
         version = request.headers.get(headers.VERSION)

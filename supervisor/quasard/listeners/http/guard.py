@@ -64,6 +64,14 @@ class Guard:
         return self._exposed and _address(host) is not None
 
 
+@lru_cache(maxsize=16)
+def names_loopback_port(header: str, port: int) -> bool:
+    """Whether a Host header is that of a client that dialled this port of its own machine."""
+    has_port = header.endswith(f":{port}") or (port == 80 and ":" not in header.split("]")[-1])
+    host = _host(header.lower())
+    return has_port and (is_loopback(host) or host in ("0.0.0.0", "::"))
+
+
 def _host(authority: str) -> str:
     found = _AUTHORITY.fullmatch(authority)
     return (found[1] or found[2]) if found else ""

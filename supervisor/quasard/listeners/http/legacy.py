@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from itertools import count
 
+from quasard.listeners.http.callers import Caller
 from quasard.listeners.http.clients import Clients, HttpClient
 from quasard.listeners.http.posts import Posted, Target
 from quasard.listeners.http.requests import Refusal
@@ -16,6 +18,7 @@ LOST_SECONDS = 300
 CROWDED_SECONDS = 60  # When abandoned sessions could otherwise use up limits.clients.
 _HELD_MESSAGES = 256
 _HELD_BYTES = 1024 * 1024
+_next_turn = count(1).__next__
 
 
 class _Post:
@@ -46,9 +49,19 @@ class _Post:
 
 
 class LegacySession(HttpClient):
-    """Owns one session's open responses and streams, and the messages that wait for one."""
+    """Owns one session's responses and streams, what waits for one, and the set of its callers.
 
-    def __init__(self, clients: Clients, target: Target, table: dict[str, LegacySession]) -> None:
+    It ends with the last of its callers only if the one that opened it also worked in it. A process
+    that leaves after the handshake, as curl does, has opened it for others that are still to come.
+    """
+
+    def __init__(
+        self,
+        clients: Clients,
+        target: Target,
+        table: dict[str, LegacySession],
+        opener: Caller | None,
+    ) -> None:
         super().__init__(clients, target)
         self.id = clients.router.runtime.host.token()
         self._table = table
@@ -61,7 +74,34 @@ class LegacySession(HttpClient):
         self._opening: Response | None = None
         self._idle = 0.0
         self._lost_stream = False
+        self._turn = 0  # Orders the sessions by their last request. 0 until the first.
+        self._target = target
+        self._opener = opener
+        self._opener_worked = False
+        self._callers: set[Caller] = set()  # Empty if any is unknown, or once all have gone.
+        if opener is not None:
+            self._callers.add(opener)
+            opener.sessions.add(self)
+            opener.newest[target] = self
         table[self.id] = self
+
+    @property
+    def has_callers(self) -> bool:
+        return bool(self._callers)
+
+    @property
+    def may_be_abandoned(self) -> bool:
+        """Nobody waits on it, and no running process is known to want it."""
+        if not self._turn or self._is_attended():
+            return False
+        # A client that reconnects without a DELETE leaves its earlier sessions behind.
+        opener = self._opener
+        return all(c is opener and c.newest.get(self._target) is not self for c in self._callers)
+
+    @property
+    def worth(self) -> tuple[bool, bool, int]:
+        """Of the sessions that may be abandoned, the one with the least is ended first."""
+        return bool(self._posts), self.has_callers, self._turn
 
     @property
     def backlog(self) -> int:
@@ -72,12 +112,15 @@ class LegacySession(HttpClient):
         self._opening = response
         response.headers += self._header()
         response.on_gone = self.close  # Nobody could use it.
-        self.post([posted], response, is_batch=False)
+        self.post([posted], response, self._opener, is_batch=False)
 
-    def post(self, items: list[Posted], response: Response, *, is_batch: bool) -> None:
+    def post(
+        self, items: list[Posted], response: Response, caller: Caller | None, *, is_batch: bool
+    ) -> None:
         self._idle, self._lost_stream = 0, False
         posts = self._posts
         keys = [bytes(item.id) for item in items if item.id is not None]
+        self._used_by(caller, works=bool(keys) and self._opening is None)
         if keys:
             waiting = dict.fromkeys(keys, _Post(response, len(keys), is_batch))
             if len(waiting) < len(keys) or not posts.keys().isdisjoint(keys):
@@ -93,11 +136,12 @@ class LegacySession(HttpClient):
             for key in posts.keys() - self.session.calls.keys():
                 posts.pop(key).settle(None)
 
-    def listen(self, response: Response) -> None:
+    def listen(self, response: Response, caller: Caller | None) -> None:
         def gone() -> None:
             self._streams.remove(response)
             self._lost_stream = True
 
+        self._used_by(caller, works=True)
         self._streams.append(response)
         response.on_gone = gone
         response.keep_alive()
@@ -127,7 +171,7 @@ class LegacySession(HttpClient):
 
     def age(self, seconds: float) -> None:
         """Count that much time, and end if the client has been away for too long."""
-        if self._streams or any(post.response.open for post in self._posts.values()):
+        if self._is_attended():
             self._idle = 0
             return
         router = self.clients.router
@@ -138,11 +182,39 @@ class LegacySession(HttpClient):
             self.close()
         self._idle += seconds
 
+    def outlived(self, caller: Caller) -> None:
+        self._callers.discard(caller)
+        if not self._callers and self._opener_worked:
+            self.close()
+
     def close(self) -> None:
         self._table.pop(self.id, None)
+        self._drop_callers()
         super().close()
         while self._streams:
             self._streams.pop().end()
+
+    def _is_attended(self) -> bool:
+        return bool(self._streams) or any(post.response.open for post in self._posts.values())
+
+    def _used_by(self, caller: Caller | None, *, works: bool) -> None:
+        self._turn = _next_turn()
+        if not self._callers:
+            return
+        if caller is None:
+            self._drop_callers()
+        elif caller is self._opener:
+            self._opener_worked |= works
+        else:
+            self._callers.add(caller)
+            caller.sessions.add(self)
+
+    def _drop_callers(self) -> None:
+        while self._callers:
+            caller = self._callers.pop()
+            caller.sessions.discard(self)
+            if caller.newest.get(self._target) is self:
+                del caller.newest[self._target]
 
     def _header(self) -> bytes:
         return b"mcp-session-id: %s\r\n" % self.id.encode()

@@ -9,11 +9,12 @@ import trio
 from loguru import logger
 
 from quasard.config.spec import Http
-from quasard.host import system
+from quasard.host import owners, system
 from quasard.host.channel import Channel
 from quasard.host.loopback import is_loopback
 from quasard.host.paths import Places
 from quasard.listeners.http import metrics
+from quasard.listeners.http.callers import Caller, Callers, Source
 from quasard.listeners.http.connection import IDLE_SECONDS, TICK_SECONDS, Connection
 from quasard.listeners.http.endpoint import Endpoint
 from quasard.listeners.http.guard import Guard
@@ -28,6 +29,7 @@ from quasard.wire.tap import Tap
 CONNECTIONS_PER_CLIENT = 4
 SPARE_CONNECTIONS = 64
 _PARTING_SECONDS = 1
+_SHORTAGE_SECONDS = 5  # How long a request waits for the descriptors that finding its caller takes.
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -63,12 +65,14 @@ async def serve_http(
 
 
 class _Listener:
-    """Owns the open connections of one listener."""
+    """Owns the open connections of one listener, and the tasks that wait for their callers."""
 
     def __init__(self, router: Router, tap: Tap, guard: Guard, nursery: trio.Nursery) -> None:
         self._router = router
         self._nursery = nursery
         self._endpoint = Endpoint(router, tap, guard, self._scrape_soon)
+        self._finder = owners.Finder()
+        self._callers = Callers(router, self._watch_soon)
         self._connections: dict[Connection, tuple[trio.CancelScope, trio.CancelScope]] = {}
 
     async def run(self, sockets: list[trio.SocketListener]) -> None:
@@ -94,26 +98,35 @@ class _Listener:
             except OSError:  # Out of descriptors or memory. The client waits in the backlog.
                 await trio.sleep(0.1)
             else:
-                self._take(system.socket_channel(socket.socket(fileno=stream.socket.detach())))
+                self._take(socket.socket(fileno=stream.socket.detach()))
 
-    def _take(self, channel: Channel) -> None:
+    def _take(self, accepted: socket.socket) -> None:
+        ends, anonymous = owners.loopback_ends(accepted), trio.CancelScope()
+        source = Source(self._callers, ends, self._finder.guess, anonymous.cancel)
+        channel = system.socket_channel(accepted)
         # Shielded, so that a listener that stops can first answer the calls that are open.
         reading, writing = trio.CancelScope(), trio.CancelScope(shield=True)
-        connection = Connection(self._router, self._endpoint, channel, reading.cancel)
+        connection = Connection(self._router, self._endpoint, channel, source, reading.cancel)
         limit = CONNECTIONS_PER_CLIENT * self._router.runtime.limits.clients + SPARE_CONNECTIONS
         if len(self._connections) >= limit:
             text = f"{limit} HTTP connections are open, the most that limits.clients allows"
             connection.turn_away(Refusal(503, text, codes.OVER_LIMIT))
         self._connections[connection] = reading, writing
-        self._nursery.start_soon(self._serve, connection, channel)
+        self._nursery.start_soon(self._serve, connection, channel, source, anonymous)
 
-    async def _serve(self, connection: Connection, channel: Channel) -> None:
+    async def _serve(
+        self, connection: Connection, channel: Channel, source: Source, anonymous: trio.CancelScope
+    ) -> None:
         reading, writing = self._connections[connection]
         try:
             with writing:
                 try:
                     with reading:
-                        await channel.pump(connection.receive)
+                        with anonymous:
+                            await channel.pump(connection.receive)
+                        # Reading pauses, so a request is run even if its sender has hung up.
+                        if source.waiting is not None and await self._identify(source):
+                            await channel.pump(connection.receive)
                 finally:
                     connection.closed()
                 with trio.move_on_after(IDLE_SECONDS):
@@ -123,6 +136,32 @@ class _Listener:
         finally:
             del self._connections[connection]
             channel.close()
+
+    async def _identify(self, source: Source) -> bool:
+        """Resume the request that waits. False if it was refused."""
+        assert source.ends is not None
+        deadline = trio.current_time() + _SHORTAGE_SECONDS
+        while True:
+            try:
+                owner = await self._finder.find(source.ends)
+            except OSError as error:
+                if trio.current_time() >= deadline:
+                    source.failed(error)
+                    return False
+                await trio.sleep(0.1)
+            else:
+                source.found(owner)
+                return True
+
+    def _watch_soon(self, caller: Caller) -> None:
+        self._nursery.start_soon(self._watch, caller)
+
+    async def _watch(self, caller: Caller) -> None:
+        try:
+            await owners.wait_exit(caller.owner)
+            self._callers.exited(caller)
+        except Exception:  # noqa: BLE001 - Other clients must not go down with this one.
+            logger.exception("the end of an HTTP client hit a bug")
 
     def _scrape_soon(self, response: Response) -> None:
         self._nursery.start_soon(self._scrape, response)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from quasard.listeners.http.callers import Caller, identity
 from quasard.listeners.http.clients import Clients, HttpClient
 from quasard.listeners.http.posts import Posted, Target
 from quasard.listeners.http.requests import Refusal, Request
@@ -21,7 +22,12 @@ _STATUS = {
 
 
 def serve(
-    clients: Clients, target: Target, request: Request, response: Response, posted: Posted
+    clients: Clients,
+    target: Target,
+    caller: Caller | None,
+    request: Request,
+    response: Response,
+    posted: Posted,
 ) -> None:
     """Raises a Fault for a request that is malformed, or that its headers belie."""
     if posted.id is None:
@@ -42,7 +48,8 @@ def serve(
     clients.check_room(target)
 
     name = text_at(info, "name") if isinstance(info, dict) else None
-    client = ModernRequest(clients, target, repr((name, target.agent)), response)
+    who = identity(name, target) if caller is None else caller.identity(name, target)
+    client = ModernRequest(clients, target, who, response)
     client.session.introduce(revisions.MODERN, capabilities, info)  # For the trace and the lookup.
     tool = text_at(params, "name") if posted.method == "tools/call" else None
     if tool is None:
