@@ -245,11 +245,12 @@ def test_the_fingerprint_changes_only_with_what_the_process_depends_on(project):
 
     same = [
         fingerprint(),
-        fingerprint(args=["a"], env={"C": 2, "B": 1}, cwd="."),
+        fingerprint(env={"C": 2, "B": 1}, cwd="."),
         fingerprint(lazy=True, watch=["*"], denyTools=["a"], callSeconds=1, idleSeconds=1),
     ]
     different = [
         fingerprint(a="b"),
+        fingerprint(args=["a"]),  # An agent may have another value of A.
         fingerprint(command="y"),
         fingerprint(env={"B": "1"}),
         fingerprint(cwd="sub"),
@@ -267,13 +268,10 @@ def test_the_fingerprint_changes_only_with_what_the_process_depends_on(project):
 def test_a_project_takes_the_agents_folder_and_values_but_never_its_command(project, tmp_path):
     entry = {"command": "${BIN}", "args": ["${workspaceFolder}", "${DB}", "${BIN}"]}
     spec = project.one(entry | {"scope": "project"}, BIN="ours", DB="ours")
-    assert (spec.agent_variables, spec.needs_agent) == (("BIN", "DB"), False)
+    assert (spec.from_agent.named, spec.needs_agent) == (("BIN", "DB"), False)
     target = spec.recipe.resolve(str(tmp_path), {"BIN": "theirs"})
     assert (target.command, target.cwd) == ("ours", str(tmp_path))
     assert target.args == (str(tmp_path), "ours", "theirs")
-
-    shared = project.one(entry, BIN="ours", DB="ours").recipe
-    assert shared.resolve(str(tmp_path), {"DB": "theirs"}) == shared.resolve(None, {})
 
 
 def test_what_only_an_agent_can_supply_makes_the_entry_wait(project, tmp_path):
@@ -286,34 +284,6 @@ def test_what_only_an_agent_can_supply_makes_the_entry_wait(project, tmp_path):
     target = spec.recipe.resolve(str(tmp_path), {"URL": "http://a"})
     assert (target.url, target.headers) == ("http://a", {"K": "key"})
     assert "BIN is not set" in project.problem({"command": "${BIN}", "scope": "project"})
-
-
-@pytest.mark.parametrize(
-    ("fields", "implied", "needs_agent"),
-    [
-        ({"args": ["."]}, "project", True),
-        ({"args": ["./src"]}, "project", True),
-        ({"args": ["--root=."]}, "project", True),
-        ({"env": {"A": "${B:-${workspaceFolder}}"}}, "project", True),
-        ({"scope": "project"}, None, True),
-        ({"args": ["."], "cwd": "/srv"}, None, False),
-        ({"args": [".hidden", "$${workspaceFolder}"]}, None, False),
-        ({"args": ["@playwright/mcp@latest"]}, "client", False),
-        ({"args": ["run", "mcp/sequentialthinking:1"]}, "client", False),
-        ({"command": "C:\\bin\\serena.exe", "args": ["--project", "."]}, "client", True),
-        ({"args": ["@playwright/mcp"], "scope": "shared"}, None, False),
-        ({"args": ["/home/serena/notes", "not-serena"]}, None, False),
-    ],
-)
-def test_implied_scope_in_the_users_file(user, fields, implied, needs_agent):
-    spec = user.one({"command": "npx"} | fields)
-    assert (spec.implied_scope, spec.needs_agent) == (implied, needs_agent)
-    assert bool(spec.implied_because) == bool(implied)
-
-
-def test_a_dot_means_the_workspace_in_its_own_file_and_warns_where_it_means_home(project, user):
-    assert project.one({"command": "x", "args": ["."]}).implied_scope is None
-    assert "home folder" in user.warnings({"command": "x", "args": ["."], "scope": "shared"})[0]
 
 
 def test_an_entry_that_leads_back_to_this_daemon_is_disabled(project, user):

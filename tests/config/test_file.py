@@ -244,7 +244,7 @@ def test_the_schema_has_the_loaders_fields_choices_and_defaults(project):
             assert project.problem({"command": "x", name: "?"}).endswith(", ".join(rule["enum"]))
 
     sections = SCHEMA["properties"]["quasar"]["properties"]
-    assert sections.keys() == settings.SECTIONS.keys()
+    assert sections.keys() == {*settings.SECTIONS, "defaultScope"}
     for name, kind in {"backoff": Backoff, "limits": Limits, "http": Http}.items():
         rules = {key.lower(): rule for key, rule in sections[name]["properties"].items()}
         assert list(settings.SECTIONS[name]) == [field.name for field in attrs.fields(kind)]

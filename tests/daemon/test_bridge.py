@@ -28,17 +28,19 @@ def test_twenty_bridges_start_one_daemon_that_outlives_them(workspace, tmp_path)
     agents = [workspace.bridge("a", opened=False) for _ in range(20)]
     with ThreadPoolExecutor(20) as pool:
         (pid,) = set(pool.map(lambda agent: agent.open().call("whoami")["pid"], agents))
-    assert len(recorded(tmp_path / "seen", "initialize")) == 1
+    assert dict(recorded(tmp_path / "seen", "tools/call")).keys() == {pid}
+    daemon = workspace.status()["pid"]
     for agent in agents:
         os.killpg(agent.process.pid, signal.SIGKILL)
         assert agent.process.stderr.read() == b""
-    assert workspace.agent("a").call("whoami")["pid"] == pid
+    assert workspace.status()["pid"] == daemon
 
 
-def test_a_daemon_that_an_agent_starts_has_none_of_that_agents_variables(workspace):
+def test_the_agent_that_starts_the_daemon_passes_its_variables_to_no_other(workspace):
     workspace.write({"a": mock()})
     agent = workspace.bridge("a", env={"PROJECT_SECRET": "x"})
-    assert agent.call("whoami", env="PROJECT_SECRET")["env"] is None
+    assert agent.call("whoami", env="PROJECT_SECRET")["env"] == "x"
+    assert workspace.bridge("a").call("whoami", env="PROJECT_SECRET")["env"] is None
 
 
 def test_a_file_that_the_user_never_started_is_not_run(workspace, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import official
 from tests.support.agent import ABLE, LEGACY, META, MODERN, Refused
-from tests.support.harness import mock, recorded, until
+from tests.support.harness import mock, recorded
 
 FORM = {"message": "?", "requestedSchema": {"type": "object", "properties": {}}}
 ELICIT = {"method": "elicitation/create", "params": FORM}
@@ -64,14 +64,22 @@ def test_a_modern_server_that_starts_slowly_is_still_found_modern(workspace, tmp
     assert (row["state"], row["era"], row["restarts"]) == ("ready", "modern", 0)
 
 
-def test_a_dual_era_server_has_one_process_for_each_era_in_use(workspace):
-    workspace.up({"a": mock("--era", "dual"), "pinned": mock("--era", "dual", protocol="legacy")})
+def test_a_shared_dual_era_server_runs_once_and_a_private_one_in_its_clients_era(workspace):
+    dual = "--era", "dual"
+    pinned = mock(*dual, protocol="legacy")
+    workspace.up({"a": mock(*dual), "pinned": pinned, "own": mock(*dual, "--stateful")})
     old, new = workspace.agent(), workspace.agent(revision=MODERN)
-    assert old.call("a__whoami")["era"] == "legacy"
-    until(lambda: len(workspace.row("a")["pids"]) == 1)
-    assert new.call("a__whoami")["era"] == "modern"
-    assert "speaks both" in workspace.row("a")["detail"]
-    assert old.call("pinned__whoami")["pid"] == new.call("pinned__whoami")["pid"]
+    for name, era in ("a", "modern"), ("pinned", "legacy"):
+        seen = [agent.call(f"{name}__whoami") for agent in (old, new)]
+        assert {(about["pid"], about["era"]) for about in seen} == {(workspace.pid(name), era)}
+    assert [agent.call("own__whoami")["era"] for agent in (old, new)] == ["legacy", "modern"]
+
+
+@pytest.mark.parametrize("habit", [(), ("--exit-on", "initialize")])
+def test_a_private_modern_only_server_serves_a_legacy_client(workspace, habit):
+    workspace.up({"a": mock("--era", "modern", "--stateful", *habit)})
+    assert workspace.agent("a").call("whoami")["era"] == "modern"
+    assert workspace.row("a")["restarts"] == 0
 
 
 def test_a_modern_only_server_serves_both_eras_from_one_process(workspace):

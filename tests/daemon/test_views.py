@@ -305,10 +305,10 @@ def test_a_request_without_an_id_reaches_no_server(workspace, tmp_path):
 
 
 def test_a_list_too_long_for_some_clients_comes_in_pages(workspace):
-    workspace.up({"a": mock("--extra-tools", 180_000, "--page", 50_000)})
+    workspace.up({"a": mock("--extra-tools", 100_000, "--page", 50_000)})
     agent = workspace.agent("a")
     agent.checked = False
     first = agent.request("tools/list")
     second = agent.request("tools/list", {"cursor": first["nextCursor"]})
-    assert len(first["tools"]) + len(second["tools"]) == workspace.row("a")["tools"] > 180_000
+    assert len(first["tools"]) + len(second["tools"]) == workspace.row("a")["tools"] > 100_000
     assert "nextCursor" not in second

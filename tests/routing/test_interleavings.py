@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from quasard.routing.call import Call
-from quasard.routing.processes import questions
+from quasard.routing.processes import classify, questions
 from quasard.routing.processes.lifecycle import State
 from quasard.routing.processes.relay import Relay
 from quasard.routing.servers.server import Server
@@ -24,9 +24,10 @@ from quasard.wire.envelope import Fault
 from tests.support.simulation import Client, World, spec
 
 SERVERS = {"auto": {}, "one": {"scope": "shared"}, "own": {"scope": "client"}, "modern": {}}
+SERVERS |= {"stateful": {}, "modern-stateful": {}}
 IDS = st.sampled_from([0, 1, "1", 2])
 ANY = st.integers(0, 11)
-NAMES = st.sampled_from(["one", "one", *SERVERS])
+NAMES = st.sampled_from(["one", "one", "one", *SERVERS])
 TAG = re.compile(r"tag-(\d+)-\d+")
 
 
@@ -44,6 +45,7 @@ class Sharing(RuleBasedStateMachine):
         self.numbers = itertools.count()
         self.clients = []
         self.runs = Counter()
+        self.values = {}  # link -> what `set_value` has left in that process.
         self.working = {}  # (link, id) -> the process, and the request that it has read.
         self.asking = {}  # (link, the question's id) -> the call that waits for the answer.
         for modern in False, False, True:
@@ -56,7 +58,7 @@ class Sharing(RuleBasedStateMachine):
 
     @rule(modern=st.booleans(), view=st.sampled_from([None, *SERVERS]))
     def connect(self, modern, view):
-        client = Client(self.world.router, view, modern=modern)
+        client = Client(self.world.router, view, modern=modern, bridge=len(self.clients) % 2 == 0)
         client.number, client.open, client.asked = next(self.numbers), {}, []
         self.clients.append(client)
 
@@ -72,13 +74,20 @@ class Sharing(RuleBasedStateMachine):
             client.request(identifier, method, params, progressToken=identifier)
 
     @rule(who=ANY, identifier=IDS, server=NAMES, read=st.booleans())
-    def call(self, who, identifier, server, read):
+    def call(self, who, identifier, server, read, tool="work"):
         if client := pick(self.clients, who):
-            name = "work" if client.server else f"{server}__work"
+            name = tool if client.server else f"{server}__{tool}"
             arguments = {"tag": f"tag-{client.number}-{next(self.numbers)}"}
             self.send(client, identifier, "tools/call", {"name": name, "arguments": arguments})
             if read:
                 self.servers_read()
+
+    @rule(who=ANY, identifier=IDS, server=st.sampled_from(["stateful", "modern-stateful"]))
+    def set_value(self, who, identifier, server):
+        """Every later result of that process shows the value, and so whose it is."""
+        client = pick(self.clients, who)
+        if client and client.server in (None, server):
+            self.call(who, identifier, server, read=True, tool="set_value")
 
     @rule(server=NAMES, identifier=IDS)
     def everyone_calls(self, server, identifier):
@@ -176,6 +185,8 @@ class Sharing(RuleBasedStateMachine):
             for response in params.get("inputResponses", {}).values():
                 assert tag.startswith(f"tag-{response['by']}-")
             self.working[key] = process, message
+            if params["name"] == "set_value":
+                self.values[process.link] = tag
         elif method is None:
             tag, result = self.asking.pop(key), message.get("result", {})
             roots = [root["uri"].removeprefix("file:///") for root in result.get("roots", ())]
@@ -192,7 +203,9 @@ class Sharing(RuleBasedStateMachine):
 
     @rule(
         which=ANY,
-        deed=st.sampled_from(["finish", "finish", "progress", "log", "elicit", "elicit", "roots"]),
+        deed=st.sampled_from(
+            ["finish", "finish and log", "progress", "log", "elicit", "elicit", "roots"]
+        ),
     )
     def server_acts(self, which, deed):
         """Servers ignore cancels here, which is the hard case. They wait for their answers."""
@@ -207,10 +220,16 @@ class Sharing(RuleBasedStateMachine):
             process.say(method="notifications/progress", params=params)
         elif deed == "log":
             process.say(method="notifications/message", params={"level": "info", "data": tag})
-        elif deed == "finish":
+        elif deed.startswith("finish"):
             if not self.is_asking(tag):
                 del self.working[key]
-                process.say(id=request["id"], result={"done": tag})
+                process.say(
+                    id=request["id"], result={"done": tag, "value": self.values.get(process.link)}
+                )
+                if deed == "finish and log":
+                    process.say(
+                        method="notifications/message", params={"level": "info", "data": tag}
+                    )
         else:
             method = "roots/list" if deed == "roots" else "elicitation/create"
             question = {"method": method, "params": {"message": tag} if deed == "elicit" else {}}
@@ -334,10 +353,14 @@ def pick_the_first_candidate(monkeypatch):
 def send_every_call_again_after_a_crash(monkeypatch):
     real = Relay.fail_calls
 
-    def careless(self, why, unread=()):
-        real(self, why, frozenset(self.calls))
+    def careless(self, why, *_):
+        return real(self, why, frozenset(self.calls))
 
     monkeypatch.setattr(Relay, "fail_calls", careless)
+
+
+def take_every_tool_for_a_reader(monkeypatch):
+    monkeypatch.setattr(classify, "reads", lambda name, tool: True)
 
 
 def ignore_cancels(monkeypatch):
@@ -353,6 +376,7 @@ def drop_the_calls_of_a_dead_process(monkeypatch):
     [
         (pick_the_first_candidate, "stranger"),
         (send_every_call_again_after_a_crash, "ran twice"),
+        (take_every_tool_for_a_reader, "stranger"),
         (ignore_cancels, None),
         (drop_the_calls_of_a_dead_process, "never answered"),
     ],

@@ -14,6 +14,7 @@ from quasard.routing.processes.reports import Connected, Ended, Listed
 from quasard.routing.router import Router
 from quasard.routing.servers.learned import Learned
 from quasard.wire.codec import encode, members
+from quasard.wire.codes import BRIDGE_STATE
 from quasard.wire.description import TOOLS, Listing, ServerDescription
 from quasard.wire.link import Exit, Link
 from tests.support.agent import ABLE, LEGACY, META, MODERN
@@ -119,7 +120,9 @@ class Client:
 
     def read(self):
         taken, self.inbox = self.inbox, []
-        return [m for m in taken if not m.get("method", "").endswith("list_changed")]
+        return [
+            m for m in taken if not m.get("method", "").endswith(("list_changed", BRIDGE_STATE))
+        ]
 
 
 class World:

@@ -17,6 +17,7 @@ from quasard.config.spec import (
     Config,
     ConfigError,
     EntryError,
+    FromAgent,
     Http,
     Remote,
     Scope,
@@ -117,7 +118,7 @@ class _Loader:
         for problem, agent_could_help in expander.missing:
             if not (agent_may_supply and agent_could_help):
                 raise EntryError(problem)
-        if users and scope == "auto" and sharing.names_file_under(entry, target):
+        if users and scope == "auto" and sharing.names_file_under(self._context.home, entry):
             entry = entry | {"cwd": "."}
         # In the user's file the workspace is the home folder, which no server should be handed.
         folder_reason = sharing.names_its_folder(entry) if users else None
@@ -131,7 +132,7 @@ class _Loader:
         return ServerSpec(
             name=name,
             recipe=recipe.EntryRecipe(entry, self._context),
-            fingerprint=_fingerprint(entry, target),
+            fingerprint=_fingerprint(entry, target, from_agent),
             scope=scope,
             known=known,
             from_agent=from_agent,
@@ -149,7 +150,7 @@ class _Loader:
         )
 
 
-def _fingerprint(entry: Entry, target: Command | Remote) -> str:
+def _fingerprint(entry: Entry, target: Command | Remote, from_agent: FromAgent) -> str:
     facts: list[object] = [entry["scope"], entry.get("protocol", "auto")]
     if isinstance(target, Command):
         facts += [target.command, target.args, target.env, target.cwd]
@@ -158,7 +159,7 @@ def _fingerprint(entry: Entry, target: Command | Remote) -> str:
     # Two templates can expand alike for the daemon and differently for an agent.
     if entry["scope"] != "shared":
         facts.append({where: text for where, text in recipe.templates(entry) if "${" in text})
-        facts.append("cwd" in entry)
+        facts.append(from_agent.folder and "cwd" not in entry)
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 

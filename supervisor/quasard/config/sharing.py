@@ -16,22 +16,32 @@ _OPTION = re.compile(r"^--?[\w-]+=")
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+")
 
 
+def mentions_its_folder(entry: Entry) -> bool:
+    return not _mentioned(entry, in_command=True).isdisjoint(variables.FOLDER_NAMES)
+
+
 def names_its_folder(entry: Entry) -> str | None:
     """Why the entry depends on the folder in which it is started, or None if nothing shows it."""
-    if any(name in variables.FOLDER_NAMES for name in _mentioned(entry, in_command=True)):
+    if mentions_its_folder(entry):
         return "it mentions ${workspaceFolder}"
     if "cwd" not in entry and any(map(_RELATIVE.match, entry.get("args", ()))):
         return "an argument is a relative path"
     return None
 
 
-def names_file_under(entry: Entry, target: Command | Remote) -> bool:
-    """Whether an entry with no `cwd` names a file by a path relative to the workspace."""
-    if "cwd" in entry or not isinstance(target, Command):
+def names_file_under(folder: str, entry: Entry) -> bool:
+    """Whether a local entry with no `cwd` has a relative path that leads to a file in `folder`."""
+    if "cwd" in entry or "url" in entry:
         return False
-    words = [_OPTION.sub("", word) for word in target.args]
-    words += [target.command] if os.path.dirname(target.command) else []
-    return any(os.path.isfile(os.path.join(target.cwd, w)) for w in words if not os.path.isabs(w))
+    words = [_OPTION.sub("", word) for word in entry.get("args", ())]
+    # A command with no folder in it is looked up on PATH.
+    words += [entry["command"]] if os.path.dirname(entry["command"]) else []
+    return any(os.path.isfile(os.path.join(folder, w)) for w in words if not os.path.isabs(w))
+
+
+def named_variables(entry: Entry) -> set[str]:
+    """The variables whose values an agent may supply. It never chooses the command."""
+    return {name for name in _mentioned(entry, in_command=False) if not variables.is_built_in(name)}
 
 
 def known_as(target: Command | Remote, environ: Mapping[str, str]) -> Known | None:
@@ -45,7 +55,7 @@ def from_agent(
 ) -> FromAgent:
     if entry["scope"] == "shared":
         return FromAgent()
-    named = {n for n in _mentioned(entry, in_command=False) if not variables.is_built_in(n)}
+    named = named_variables(entry)
     # These are the entries that have always run in the folder of whichever client connects.
     by_folder = entry["scope"] != "auto" or (in_users_file and bool(names_its_folder(entry)))
     if not isinstance(target, Command):

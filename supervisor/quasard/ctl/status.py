@@ -68,7 +68,7 @@ def _facts(server: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "why", table.reason(server)
     yield "executable", server.get("executable")
     yield "scope", server["scope"]
-    yield "sharing", server.get("sharing")
+    yield "sharing", None if server["sharing"] in server["detail"] else server["sharing"]
     yield "tools", server["tools"]
     calls = f"{server['calls']}, {server['errors']} failed, {server['open_calls']} open"
     if server["latency_ms"] is not None:

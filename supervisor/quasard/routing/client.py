@@ -32,6 +32,7 @@ class Origin:
     # Set where one client makes many short sessions. Sessions with equal values count as one
     # client for tasks, retries and private processes.
     stateless_as: str | None = None
+    watched: bool = False  # Its listener will call `Router.forget` when that client has gone.
     modern_only: bool = False  # The transport has already shown the client's era.
     # The client may leave without a word, so its idle private process may have to make room.
     may_vanish: bool = False

@@ -289,14 +289,14 @@ VARIED = {
 
 
 def scoped(servers):
-    return [name for name, entry in servers.items() if entry.get("scope") == "project"]
+    return [name for name, entry in servers.items() if entry.get("scope") == "client"]
 
 
 @pytest.mark.parametrize("command", ["adopt", "import"])
 def test_no_scope_is_written_in_the_users_file(desk, command):
     desk.write(".profile", "export A=a")
     write_servers(desk, CURSOR, VARIED)
-    assert "each project" not in desk.run(command, "--yes")
+    assert "each agent" not in desk.run(command, "--yes")
     assert list(desk.servers()) == list(VARIED)
     assert not any("scope" in entry for entry in desk.servers().values())
 

@@ -10,7 +10,7 @@ CHANCE = {
     Evidence.DIED_ON_CANCEL: Facts(dies_on_cancel=True),
     Evidence.DIED_ON_PING: Facts(dies_on_ping=True),
     Evidence.FAILED_ON_DISCOVER: Facts(speaks_modern=False),
-    Evidence.DIED_ON_INITIALIZE: Facts(speaks_legacy=False),
+    Evidence.SECOND_COPY_FAILED: Facts(runs_twice=False),
 }
 
 
@@ -46,10 +46,15 @@ def test_contrary_evidence_starts_the_count_again():
     assert after(Evidence.REFUSED_DISCOVER, took).facts == Facts(speaks_modern=True)
 
 
+def test_one_list_with_a_writer_outranks_all_others():
+    readers, writer = Evidence.LISTED_READERS, Evidence.LISTED_WRITER
+    assert after(readers, writer, readers).facts == Facts(only_reads=False)
+
+
 def test_a_restart_keeps_what_makes_sharing_safe_and_a_new_version_does_not():
-    learned = after(Evidence.ASKED_QUESTION, Evidence.TOOK_INITIALIZE)
+    learned = after(Evidence.ASKED_QUESTION, Evidence.TOOK_DISCOVER)
     learned.forget_workarounds()
     for version, asks in ("1", True), ("1", True), ("2", False):
         handshake = {"serverInfo": {"version": version}}
         learned.note_version(ServerDescription("2025-11-25", handshake, {}))
-        assert learned.facts == Facts(speaks_legacy=True, asks_questions=asks)
+        assert learned.facts == Facts(speaks_modern=True, asks_questions=asks)

@@ -12,11 +12,13 @@ from quasard.routing.servers.plan import (
     Drain,
     ProcessSnapshot,
     Refuse,
+    Request,
     Retry,
     Snapshot,
     Start,
     Startup,
     Stop,
+    TakeOver,
     Unassign,
     WakeAt,
     plan,
@@ -24,6 +26,7 @@ from quasard.routing.servers.plan import (
 
 ALL, A, B, C = Key(), Key("/a"), Key("/b"), Key("/c")
 MINE = Key(client=1)
+SHELL = Request(MINE, takes_over=True)
 BOOT, FORCED = Startup.AS_CONFIGURED, Startup.FORCED
 
 
@@ -35,10 +38,17 @@ def used(key=ALL, state=State.READY, **fields):
     return process(key, state, has_clients=True, **fields)
 
 
-def row(*processes, entry=None, facts=None, limit=64, **fields):
+def row(*processes, entry=None, facts=None, limit=64, requests=(), **fields):
+    requests = [each if isinstance(each, Request) else Request(each) for each in requests]
     spec, limits = ServerSpec("a", None, "", **entry or {}), Limits(processes=limit)
     return Snapshot(
-        now=100, spec=spec, facts=facts or Facts(), limits=limits, processes=processes, **fields
+        now=100,
+        spec=spec,
+        facts=facts or Facts(only_reads=True),
+        limits=limits,
+        requests=requests,
+        processes=processes,
+        **fields,
     )
 
 
@@ -55,27 +65,27 @@ TABLE = {
     ),
     "a lazy one can be forced": (row(entry=LAZY, startup=FORCED), [Start(ALL)]),
     "one that needs an agent cannot": (row(entry={"needs_agent": True}, startup=FORCED), []),
-    "a request starts its process": (row(requests=[A]), [Start(A), Assign(A)]),
-    "and no other": (row(requests=[A], startup=BOOT), [Start(A), Assign(A)]),
-    "a request joins what runs": (row(process(MINE), requests=[MINE]), [Assign(MINE)]),
+    "a request starts its process": (row(requests=[A]), [Start(A), Assign(Request(A))]),
+    "and no other": (row(requests=[A], startup=BOOT), [Start(A), Assign(Request(A))]),
+    "a request joins what runs": (row(process(MINE), requests=[MINE]), [Assign(Request(MINE))]),
     "an outdated one blocks every start": (
         row(process(A, State.STOPPING, outdated=True), requests=[B]),
         [],
     ),
     "a leaving one blocks its own key": (
-        row(process(A, State.STOPPING), requests=[A, B]),
-        [Start(B), Assign(B)],
+        row(used(C), process(A, State.STOPPING), requests=[A, B]),
+        [Start(B), Assign(Request(B))],
     ),
     "the longest unused makes room": (
         row(
             process(A, last_call_at=99), process(B, last_call_at=98), requests=[C], limit=2,
         ),
-        [Drain(1), Start(C), Assign(C), WakeAt(108)],
+        [Drain(1), Start(C), Assign(Request(C)), WakeAt(108)],
     ),
-    "one in use does not": (row(used(A), requests=[B], limit=1), [Refuse(B)]),
+    "one in use does not": (row(used(A), requests=[B], limit=1), [Refuse(Request(B))]),
     "the limit counts this plan's starts": (
         row(requests=[A, B], limit=1),
-        [Start(A), Assign(A), Refuse(B)],
+        [Start(A), Assign(Request(A)), Refuse(Request(B))],
     ),
     # Backoff.
     "a backoff is waited out": (row(used(state=State.BACKOFF, retry_at=105)), [WakeAt(105)]),
@@ -90,24 +100,48 @@ TABLE = {
     ),
     # Drains.
     "an outdated one drains": (row(used(outdated=True, has_work=True)), [Drain(0)]),
-    "a quiet drain stops": (row(process(state=State.DRAINING, drained_at=99)), [Stop(0)]),
+    "a quiet drain stops": (row(process(state=State.DRAINING)), [Stop(0)]),
     "a busy drain waits": (
-        row(process(state=State.DRAINING, has_work=True, drained_at=99)),
+        row(process(state=State.DRAINING, has_work=True, outdated=True), outdated_at=99),
         [WakeAt(129)],
     ),
     "until it is overdue": (
-        row(process(state=State.DRAINING, has_work=True, drained_at=70)),
+        row(process(state=State.DRAINING, has_work=True, outdated=True), outdated_at=70),
         [Stop(0, overdue_after=30)],
     ),
     "a shutdown shortens it": (
-        row(process(state=State.DRAINING, has_work=True, drained_at=95), stop_by=100),
-        [Stop(0, overdue_after=5)],
+        row(process(ALL, State.DRAINING, has_work=True, outdated=True), outdated_at=95, stop_by=99),
+        [Stop(0, overdue_after=4)],
     ),
-    "the second of one key drains": (row(used(A), used(A, has_work=True)), [Drain(1)]),
-    "an era that the server lacks drains": (
-        row(used(Key(era="legacy"), State.STARTING), facts=Facts(speaks_legacy=False)),
-        [Drain(0)],
+    "only an order sets it a deadline": (row(process(state=State.DRAINING, has_work=True)), []),
+    # A second process for one key.
+    "a stalled one gets a second": (
+        row(used(has_work=True, stalled=True), requests=[ALL]),
+        [Start(ALL), Assign(Request(ALL))],
     ),
+    "which stays while the first is stalled": (row(used(stalled=True), used()), [WakeAt(110)]),
+    "and then goes despite its clients": (row(used(), used()), [Drain(1)]),
+    "or at once if it cannot start": (row(used(), used(state=State.BACKOFF)), [Drain(1)]),
+    # A fresh process for the next bridge.
+    "a spent one serves other clients": (
+        row(process(spent=True), requests=[ALL]),
+        [Assign(Request(ALL))],
+    ),
+    "but no bridge": (row(used(spent=True), requests=[Request(ALL, fresh=True)]), [Drain(0)]),
+    "and is not kept where none is kept warm": (row(process(spent=True), entry=LAZY), [Drain(0)]),
+    # A process that was started ahead may hold a port.
+    "it goes before another starts": (row(process(used=False), requests=[MINE]), [Drain(0)]),
+    "and is waited for": (row(process(state=State.STOPPING), requests=[MINE]), []),
+    "quasarctl takes it over": (
+        row(process(used=False), requests=[SHELL]),
+        [TakeOver(0, MINE), Assign(SHELL)],
+    ),
+    "another launch is tried at once": (
+        row(used(state=State.BACKOFF, was_ready=False, relaunch=True, retry_at=160)),
+        [Retry(0)],
+    ),
+    "a private one that only listed goes": (row(used(MINE, pristine=True)), [Drain(0)]),
+    "so does one with guessed roots": (row(used(MINE, wrong_roots=True)), [Drain(0)]),
     # Unused processes.
     "the last shared one stays": (row(process()), []),
     "one of two lingers": (row(process(A, vacated_at=95), used(B)), [WakeAt(105)]),
@@ -121,7 +155,7 @@ TABLE = {
     "a wrong guess goes": (row(process(A, used=False), used(B)), [Drain(0)]),
     "idleness counts from the last call": (row(used(last_call_at=80), entry=IDLE), [WakeAt(110)]),
     "an idle one goes despite its clients": (row(used(last_call_at=70), entry=IDLE), [Drain(0)]),
-    "a subscriber keeps it": (row(used(expects_calls=True), entry=IDLE), [WakeAt(130)]),
+    "a subscriber keeps it": (row(used(paused_or_subscribed=True), entry=IDLE), [WakeAt(130)]),
     "and so does a long call": (row(used(has_work=True), entry=IDLE), [WakeAt(130)]),
     # Moves.
     "a client whose key differs moves": (

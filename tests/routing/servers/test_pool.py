@@ -1,7 +1,10 @@
 """Which processes run, with real clients and calls in virtual time."""
 
+import pytest
+
+from quasard.routing.processes.stalls import STALL_SECONDS
 from quasard.routing.servers.plan import LINGER_SECONDS
-from tests.support.simulation import ELICIT, Client, World, busy, spec
+from tests.support.simulation import Client, World, busy, spec
 
 
 def test_a_lazy_server_that_nobody_uses_is_not_started_again_after_a_crash():
@@ -45,19 +48,94 @@ def test_a_long_call_keeps_an_idle_limit_from_firing():
     assert process.stopping
 
 
-def test_two_processes_that_come_to_have_one_key_run_until_the_second_is_quiet():
+def blocked(world):
+    """Alice's call has blocked the process, and Bob's has waited for a ping in vain."""
+    (alice,), (alices,) = busy(world, 1)
+    world.pass_time(STALL_SECONDS)
+    (bob,), pings = busy(world, 1)
+    world.pass_time(STALL_SECONDS)
+    return alice, alices, bob, pings
+
+
+def test_a_blocked_process_gets_a_second_beside_it_until_it_answers_again():
     world = World(spec("a"))
-    (alice,), (call,) = busy(world, 1)
-    (first,) = world.processes
-    first.say(id="q", **ELICIT)
-    (bob,), _ = busy(world, 1)
-    second = world.processes[1]
-    pool = world.router.registry.servers["a"].pool
-    world.order("a", lambda _: pool.rekey(first.routed, second.routed.slot.key))
-    assert [process.slot.key for process in pool.processes] == [second.routed.slot.key] * 2
-    assert (pool.live, first.stopping) == ([second.routed], False)
-    first.say(id=call, result={})
-    assert (alice.read()[-1]["result"], first.stopping, bob.read()) == ({}, True, [])
+    _, alices, bob, (ping,) = blocked(world)
+    world.settle()
+    first, second = world.processes
+    second.say(id=second.read()[0]["id"], result={})
+    assert (len(bob.read()), first.read()) == (1, [])
+    world.pass_time(3600)
+    assert not second.stopping
+    first.say(id=alices, result={})
+    first.say(id=ping, result={})
+    world.pass_time(LINGER_SECONDS)
+    assert (first.stopping, second.stopping) == (False, True)
+
+
+def test_a_slow_call_in_a_process_that_answers_pings_starts_nothing():
+    world = World(spec("a"))
+    busy(world, 1)
+    world.pass_time(60)
+    _, (ping,) = busy(world, 1)
+    (process,) = world.processes
+    process.say(id=ping, result={})
+    world.pass_time(60)
+    assert ([m["method"] for m in process.read()], len(world.processes)) == (["tools/call"], 1)
+
+
+@pytest.mark.parametrize("why", ["limit", "lock", "scope"])
+def test_a_call_waits_in_a_blocked_process_where_there_can_be_no_second(why):
+    world = World(
+        spec("a", scope="shared" if why == "scope" else "auto"),
+        processes=1 if why == "limit" else 9,
+    )
+    _, _, bob, sent = blocked(world)
+    for _ in range(2 if why == "lock" else 0):
+        world.processes[1].end(1, by_itself=True)
+        world.processes[1].end()
+    (process,) = world.processes
+    process.say(id=[*sent, *(m["id"] for m in process.read())][-1], result={"done": True})
+    assert bob.read()[0]["result"] == {"done": True}
+
+
+def test_a_private_process_that_was_started_only_to_list_is_stopped():
+    world = World(spec("stateful", starts_ahead=False))
+    client = Client(world.router, trusted=True)
+    client.request(1, "tools/list", {})
+    world.settle()
+    assert len(client.read()[0]["result"]["tools"]) == 2
+    (process,) = world.processes
+    world.pass_time(LINGER_SECONDS)
+    assert process.stopping
+
+
+def test_an_abandoned_session_makes_room_and_is_told_if_it_comes_back():
+    world = World(spec("stateful"), processes=1)
+    world.settle()
+    clients = [Client(world.router, "stateful", may_vanish=True) for _ in range(2)]
+    for client in *clients, clients[0]:
+        client.request(1, "tools/call", {"name": "set_value"})
+        world.settle()
+        for message in world.processes[0].read():
+            world.processes[0].say(id=message["id"], result={})
+    (_, refusal), (served,) = (client.read() for client in clients)
+    assert ("forgotten" in refusal["error"]["message"], served["result"]) == (True, {})
+
+
+@pytest.mark.parametrize(("watched", "kept"), [(True, True), (False, False)])
+def test_a_stateless_clients_process_stays_while_its_listener_knows_it_is_there(watched, kept):
+    world = World(spec("stateful"))
+    world.settle()
+    client = Client(world.router, "stateful", modern=True, stateless_as="w", watched=watched)
+    client.request(1, "tools/call", {"name": "set_value"})
+    world.settle()
+    (process,) = world.processes
+    process.say(id=process.read()[0]["id"], result={})
+    client.session.close()
+    world.pass_time(3600)
+    assert process.stopping != kept
+    world.router.forget("w")
+    assert process.stopping
 
 
 def test_an_ordinary_call_runs_no_plan(monkeypatch):

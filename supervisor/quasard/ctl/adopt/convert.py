@@ -11,10 +11,9 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from quasard.config import fields, loops, recipe, variables
+from quasard.config import fields, loops, recipe, sharing, variables
 from quasard.config.fields import Entry
 from quasard.config.spec import EntryError
-from quasard.ctl.adopt import scopes
 from quasard.ctl.adopt.dialects import LOGIN_FIELDS, Dialect
 from quasard.host.loopback import is_loopback
 
@@ -100,7 +99,7 @@ def bridge(
         return {"command": {"path": command[0], "args": command[1:], "env": {}}}
     if "type" in raw and "type" in dialect.launch:
         result["type"] = "stdio"
-    names = sorted(scopes.named_variables(converted))
+    names = sorted(sharing.named_variables(converted))
     if names and dialect.forwards_by == "env_vars":
         result["env_vars"] = list(names)
     elif names and dialect.forwards_by == "env":

@@ -65,7 +65,7 @@ class _Planner:
                 self._plan.errors.append(f"{location.path} was left alone: {reason}")
         matcher, ours = self._matcher, self._ours
         changes = ours.additions(matcher.added)
-        changes |= {(*ours.entries[name].path, "scope"): "project" for name in matcher.rescoped}
+        changes |= {(*ours.entries[name].path, "scope"): "client" for name in matcher.rescoped}
         after = ours.edited(changes)
         if changes:
             if why := files.why_not_editable(ours.path):
@@ -122,10 +122,10 @@ class _Planner:
         if listed.found.problem or listed.off:
             raise EntryError(listed.found.problem or "it is switched off")
         converted = convert.to_quasar(dialect, raw)
-        per_project = scopes.needs_project(
+        per_agent = scopes.needs_own_scope(
             self._places, dialect, file.path, listed.project, converted.entry
         )
-        self._validate(converted.entry | ({"scope": "project"} if per_project else {}))
+        self._validate(converted.entry | ({"scope": "client"} if per_agent else {}))
         source = (file.path, listed.project)
         server = self._matcher.server_for(
             name,
@@ -133,7 +133,7 @@ class _Planner:
             source,
             converted,
             with_policy=not self._rewrite,
-            per_project=per_project,
+            per_agent=per_agent,
         )
         verb = "will connect to" if self._rewrite else "is"
         self._plan.lines.append(f"  {listed.label} {verb} {server}")
@@ -155,9 +155,9 @@ class _Planner:
         lines = self._plan.lines
         lines.append(f"Quasar: {self._ours.path}")
         for name, entry in self._matcher.added.items():
-            scope = ", one for each project" if "scope" in entry else ""
+            scope = ", one for each agent" if "scope" in entry else ""
             lines.append(f"  add {name} ({_summary(entry)}){scope}")
-        lines += (f"  {name} gets one process for each project" for name in self._matcher.rescoped)
+        lines += (f"  {name} gets one process for each agent" for name in self._matcher.rescoped)
 
 
 def _edited(

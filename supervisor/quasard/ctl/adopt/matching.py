@@ -26,7 +26,7 @@ class ServerMatcher:
 
     def __init__(self, existing: dict[str, layout.Found]) -> None:
         self.added: dict[str, Entry] = {}
-        self.rescoped: list[str] = []  # Existing servers that now need `scope: project`.
+        self.rescoped: list[str] = []  # Existing servers that now need `scope: client`.
         self.entries: dict[str, Entry] = {}
         self._taken = set(existing)
         self._equal: dict[str, dict[str, None]] = {}
@@ -45,7 +45,7 @@ class ServerMatcher:
         converted: ConvertedEntry,
         *,
         with_policy: bool,
-        per_project: bool,
+        per_agent: bool,
     ) -> str:
         """The name of an equal or a new server. Entries of one `source` list never share one."""
         filtered = converted.entry | converted.policy
@@ -59,8 +59,8 @@ class ServerMatcher:
             self.added[server] = entry
             self._note(server, entry)
         self._claimed.add((source, server))
-        if per_project and self.entries[server].get("scope", "auto") == "auto":
-            self.entries[server]["scope"] = "project"
+        if per_agent and self.entries[server].get("scope", "auto") == "auto":
+            self.entries[server]["scope"] = "client"
             if server not in self.added:
                 self.rescoped.append(server)
         return server

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from quasard.config import edit, fields
+from quasard.config import edit, fields, sharing
 from quasard.config.fields import Entry
 from quasard.ctl.adopt import convert, files, records, scopes
 from quasard.ctl.adopt.dialects import DIALECTS
@@ -68,7 +68,7 @@ def _replay(places: Places, store: records.Store, runs: list[records.Run]) -> _S
         moved.server
         for run in runs
         for file, moved, entry in _moves(run)
-        if scopes.needs_project(places, DIALECTS[file.client], file.path, moved.project, entry)
+        if scopes.needs_own_scope(places, DIALECTS[file.client], file.path, moved.project, entry)
     }
     scoped: _Scoped = {}
     for run in runs:
@@ -116,7 +116,7 @@ def _scoped_by(run: records.Run, before: Editable | None) -> Iterator[tuple[str,
 def _got_project(entry: Entry) -> bool:
     if _is_one_of(_PER_CONVERSATION, entry):
         return False
-    if scopes.mentions_its_folder(entry) or scopes.varies_by_agent(entry):
+    if sharing.mentions_its_folder(entry) or scopes.varies_by_agent(entry):
         return True
     if "url" in entry or "cwd" in entry:
         return False

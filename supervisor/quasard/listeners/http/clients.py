@@ -71,13 +71,21 @@ class Clients:
 class HttpClient(ABC):
     """Owns one HTTP client's session."""
 
-    def __init__(self, clients: Clients, target: Target, stateless_as: str | None = None) -> None:
+    def __init__(
+        self,
+        clients: Clients,
+        target: Target,
+        stateless_as: str | None = None,
+        *,
+        watched: bool = False,
+    ) -> None:
         self.clients = clients
         origin = Origin(
             target.server,
             target.folder,
             inode_of(target.folder),
             stateless_as=stateless_as,
+            watched=watched,
             modern_only=stateless_as is not None,
             may_vanish=True,
         )

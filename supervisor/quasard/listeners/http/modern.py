@@ -49,7 +49,7 @@ def serve(
 
     name = text_at(info, "name") if isinstance(info, dict) else None
     who = identity(name, target) if caller is None else caller.identity(name, target)
-    client = ModernRequest(clients, target, who, response)
+    client = ModernRequest(clients, target, who, response, watched=caller is not None)
     client.session.introduce(revisions.MODERN, capabilities, info)  # For the trace and the lookup.
     tool = text_at(params, "name") if posted.method == "tools/call" else None
     if tool is None:
@@ -63,8 +63,10 @@ class ModernRequest(HttpClient):
 
     _wait: CatalogWait | None = None
 
-    def __init__(self, clients: Clients, target: Target, identity: str, response: Response) -> None:
-        super().__init__(clients, target, identity)
+    def __init__(
+        self, clients: Clients, target: Target, identity: str, response: Response, *, watched: bool
+    ) -> None:
+        super().__init__(clients, target, identity, watched=watched)
         self._response = response
         response.on_gone = self.close  # Which is how a client of this era cancels.
 

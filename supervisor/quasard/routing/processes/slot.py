@@ -79,6 +79,7 @@ class Slot:
     for_roots: bool = False  # Its client was asked for roots, if need be, before it was started.
     clients: set[Client] = field(factory=set)
     has_stateless_clients: bool = False
+    watched: bool = False  # `abandon` will be called when its stateless client has gone.
     vacated_at: float = 0
     bridges: int = 0
     spent: bool = False  # No further bridge is to be given this process.
@@ -101,6 +102,7 @@ class Slot:
     def add(self, client: Client) -> None:
         self.used = True
         self.has_stateless_clients |= client.stateless
+        self.watched = client.origin.watched and self.private
         self.vacated_at = self.runtime.now()
         if not (client.closed or client in self.clients):
             self.clients.add(client)
@@ -119,4 +121,4 @@ class Slot:
 
     def abandon(self) -> None:
         """Its stateless client will not come back."""
-        self.has_stateless_clients = False
+        self.has_stateless_clients = self.watched = False

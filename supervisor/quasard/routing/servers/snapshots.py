@@ -52,7 +52,7 @@ def _of_process(wanted: Wanted, process: Process) -> ProcessSnapshot:
         outdated=slot.generation != wanted.generation,
         used=slot.used,
         was_ready=process.was_ready,
-        has_clients=bool(slot.clients),
+        has_clients=bool(slot.clients) or slot.watched,
         has_stateless_clients=slot.has_stateless_clients,
         evictable=slot.private and all(client.origin.may_vanish for client in slot.clients),
         has_work=relay is not None and relay.has_work,

@@ -38,6 +38,9 @@ def snapshot(registry: Registry, name: str, clients: int) -> ServerStatus:
         assert isinstance(entry, Unusable)
         return ServerStatus(name, entry.state, entry.reason, clients)
     processes, (state, detail) = server.pool.processes, _running_state(server)
+    why = sharing(server)
+    if state in ("ready", "idle"):
+        detail = "; ".join(filter(None, (why, detail)))
     if server.problem is not None:
         problem = server.problem
         state, detail = problem.state, f"{problem.reason} (its last good settings are {state})"
@@ -45,7 +48,7 @@ def snapshot(registry: Registry, name: str, clients: int) -> ServerStatus:
         state, detail = entry.state, entry.reason
     pids = tuple(filter(None, (process.supervisor.pid for process in processes)))
     eras = frozenset(process.description.era for process in processes if process.description)
-    counters, scope, why = deepcopy(server.counters), _scope(server), sharing(server)
+    counters, scope = deepcopy(server.counters), _scope(server)
     return ServerStatus(
         name, state, detail, clients, scope, why, counters, pids, eras, _open(server)
     )
@@ -118,5 +121,6 @@ def _why_split(processes: list[Process]) -> str:
         *([f"{len(names) - _MOST_NAMES} more"] if names[_MOST_NAMES:] else []),
     ]
     if differences:
-        return ", for agents that differ in " + ", ".join(differences)
+        because = " (it asks for roots)" if any(key.roots for key in shared) else ""
+        return f", for agents that differ in {', '.join(differences)}{because}"
     return ", since a call blocked the first" if len(set(shared)) < len(shared) else ""
