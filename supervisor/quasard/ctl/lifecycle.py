@@ -36,11 +36,16 @@ def up(places: Places) -> None:
     """Start the daemon in the background, and wait for the servers.
 
     Goes through the service if one is installed, and replaces a daemon of another version.
+    Releases the entries that wait because git changed them.
     """
     require_file(places, FAILED)
     with _progress("Starting the daemon") as show:
         _start_daemon(places)
+        # A daemon cannot tell who had it started, least of all through a service.
+        released = ask(places, "reload", keep_env=True).get("released")
         failed = _wait_for_servers(places, show)
+    if released:
+        say(f"Released {one_line(', '.join(released))}.")
     status = ask(places, "status", memory=True)
     print("\n".join(render(status, table.AT_A_GLANCE, in_full=False)))
     for server in status["servers"]:
@@ -150,14 +155,21 @@ def _with_tail(message: str, server: dict[str, Any]) -> str:
 def reload(places: Places, dry_run: bool) -> None:
     """Apply the file now, and say what changed.
 
-    Saving the file does the same. This also reads your environment again.
+    Saving the file does the same. This also reads your environment again, and releases
+    the entries that wait because git changed them.
     """
     with _progress("Reloading"):
         outcome = ask(places, "reload", dry_run=dry_run, env=dict(os.environ))
     if outcome["error"]:
         raise Failure(f"{outcome['error']}\nNothing was changed.")
-    verbs = {"added": "add", "removed": "remove", "restarted": "restart", "updated": "update"}
-    changes = [key for key in verbs if outcome[key]]
+    verbs = {
+        "released": "release",
+        "added": "add",
+        "removed": "remove",
+        "restarted": "restart",
+        "updated": "update",
+    }
+    changes = [key for key in verbs if outcome.get(key)]  # An older daemon releases nothing.
     for key in changes:
         lead = f"Would {verbs[key]}" if dry_run else key.capitalize()
         say(f"{lead} {one_line(', '.join(outcome[key]))}.")

@@ -18,9 +18,10 @@ STATE_STYLES = {
     "idle": "cyan",
     "backoff": "red",
     "invalid": "red",
+    "waiting": "yellow",
 }
 # In these states the reason matters and the numbers do not, so it takes their place.
-_NOT_RUNNING = ("backoff", "stopped", "disabled", "invalid")
+_NOT_RUNNING = ("backoff", "stopped", "disabled", "invalid", "waiting")
 _GAP = "  "
 
 
@@ -65,7 +66,7 @@ LIVE = ("CLIENTS", "CALLS", "ERRORS", "RESTARTS", "LATENCY", "MEMORY")
 
 
 def is_unwell(server: Server) -> bool:
-    return server["state"] in ("backoff", "invalid") or bool(server.get("problem"))
+    return server["state"] in ("backoff", "invalid", "waiting") or bool(server.get("problem"))
 
 
 def reason(server: Server) -> str:

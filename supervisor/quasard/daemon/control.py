@@ -98,7 +98,7 @@ class Control:
 
     async def restart(self, params: Params, caller: Caller) -> Params:
         self._known(params.get("names") or [])
-        await self._reloader.reload(params.get("env"))
+        await self._reloader.reload(params.get("env"), release=False)
         return await self._bring_up(params, Server.restart)
 
     async def _bring_up(self, params: Params, order: Callable[[Server], None]) -> Params:
@@ -142,8 +142,10 @@ class Control:
         return {"servers": [server.name for server in servers], "failed": None}
 
     async def reload(self, params: Params, caller: Caller) -> Params:
-        action = self._reloader.preview if params.get("dry_run") else self._reloader.reload
-        return await action(params.get("env"))
+        if params.get("dry_run"):
+            return await self._reloader.preview(params.get("env"))
+        environ_too = not params.get("keep_env")
+        return await self._reloader.reload(params.get("env"), environ_too=environ_too, release=True)
 
     async def tools(self, params: Params, caller: Caller) -> Params:
         names = self._known([params["name"]]) if params.get("name") else self._registry.entries

@@ -10,10 +10,10 @@ import trio
 from loguru import logger
 
 from quasard import __version__
-from quasard.config.spec import Config
 from quasard.config.watch import Watcher
 from quasard.daemon import status
 from quasard.daemon.control import Control
+from quasard.daemon.gate import Gate, Review
 from quasard.daemon.http import HttpSwitch
 from quasard.daemon.reload import Reloader
 from quasard.daemon.world import RealWorld
@@ -37,6 +37,7 @@ class Daemon:
         self,
         places: Places,
         world: RealWorld,
+        gate: Gate,
         watcher: Watcher,
         notifier: Notifier,
         inherited: Mapping[str, str] | None,
@@ -47,14 +48,14 @@ class Daemon:
         self.router = Router(world)
         self.http = HttpSwitch(places, world, self.router)
         self.reloader = Reloader(
-            places, world, self.router, self.http, watcher, notifier, inherited
+            places, world, self.router, self.http, gate, watcher, notifier, inherited
         )
         self.stop_asked = trio.Event()
 
-    async def run(self, config: Config, lock: Lock, signals: AsyncIterator[str]) -> None:
+    async def run(self, review: Review, lock: Lock, signals: AsyncIterator[str]) -> None:
         places, router = self.places, self.router
         async with trio.open_nursery() as nursery:
-            self.reloader.apply(config)
+            self.reloader.apply(review)
             agents = partial(serve_agent, router, self.world.tap)
             await nursery.start(system.serve, places.agent_socket, agents)
             control = Control(
@@ -113,7 +114,7 @@ class Daemon:
     async def _report_status(self) -> None:
         said = None
         while True:
-            if (line := status.summary(self.router, self.reloader.error)) != said:
+            if (line := status.summary(self.router, self.reloader.rejection)) != said:
                 self.notifier.status(said := line)
             await self.world.next_change()
             await trio.sleep(0.2)

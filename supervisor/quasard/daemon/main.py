@@ -15,9 +15,9 @@ from loguru import logger
 
 from quasard import __version__
 from quasard.client import run_flags
-from quasard.config.load import load
 from quasard.config.spec import ConfigError
 from quasard.config.watch import Watcher
+from quasard.daemon.gate import Gate
 from quasard.daemon.life import Daemon
 from quasard.daemon.world import RealWorld
 from quasard.host import lock, system
@@ -84,16 +84,23 @@ async def _run(
     options: argparse.Namespace,
 ) -> None:
     with system.signals() as signals:
-        notifier, watcher = Notifier(), Watcher()
+        notifier, watcher, gate = Notifier(), Watcher(), Gate(places)
         environ = user_environment(places, inherited=inherited)
         watcher.follow([places.config], [])
-        config = load(places.config, environ)
+        review = gate.review(environ, release=_is_started_by_hand(options, notifier))
         run_flags.note_start(places)
         async with system.running(places) as spawner, trio.open_nursery() as nursery:
             world = RealWorld(places, environ, spawner, nursery)
             _start_logging(places, world, options)
-            await Daemon(places, world, watcher, notifier, inherited).run(config, held, signals)
+            daemon = Daemon(places, world, gate, watcher, notifier, inherited)
+            await daemon.run(review, held, signals)
             nursery.cancel_scope.cancel()
+
+
+def _is_started_by_hand(options: argparse.Namespace, notifier: Notifier) -> bool:
+    # systemd also runs the daemon in the foreground, and a user's own unit may not be Type=notify.
+    under_systemd = notifier.managed or os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
+    return not (options.background or under_systemd or (options.login_env and not os.isatty(0)))
 
 
 def _start_logging(places: Places, world: RealWorld, options: argparse.Namespace) -> None:

@@ -11,10 +11,10 @@ import trio
 from attrs import asdict
 from loguru import logger
 
-from quasard.config.load import load
-from quasard.config.spec import Config, ConfigError
+from quasard.config.spec import Config, ConfigError, Unusable
 from quasard.config.watch import Watcher
 from quasard.daemon import sources
+from quasard.daemon.gate import Gate, Review
 from quasard.daemon.http import HttpSwitch
 from quasard.daemon.world import RealWorld
 from quasard.host.environment import INTERPRETER_VARIABLES, user_environment
@@ -26,6 +26,7 @@ from quasard.routing.servers.server import Server
 
 # A save in place shows an empty or partial file for a moment, and that is not worth a complaint.
 _SECOND_LOOK_SECONDS = 0.1
+_GIT_POLL_SECONDS = 0.05
 
 
 @contextmanager
@@ -45,12 +46,16 @@ class Reloader:
         world: RealWorld,
         router: Router,
         http: HttpSwitch,
+        gate: Gate,
         watcher: Watcher,
         notifier: Notifier,
         inherited: Mapping[str, str] | None,
     ) -> None:
         self.config = Config({})
-        self.error: str | None = None
+        self.rejection: str | None = None
+        self._http_waits: str | None = None
+        self._unsettled = False
+        self._gate = gate
         self._http = http
         self._places = places
         self._world = world
@@ -60,15 +65,31 @@ class Reloader:
         self._inherited = inherited
         self._lock = trio.Lock()
 
+    @property
+    def error(self) -> str | None:
+        """Why the file as a whole is not in force as it was saved."""
+        return self.rejection or self._http_waits
+
     async def run(self) -> None:
         put, get = trio.open_memory_channel[frozenset[str]](math.inf)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._watcher.run, put.send_nowait)
+            nursery.start_soon(self._outwait_git)
             async for changed in get:
                 with _logging_bugs():
                     await self._saved(changed)
 
+    async def _outwait_git(self) -> None:
+        """The end of a git command changes no file that is watched."""
+        while True:
+            await self._world.until(lambda: self._unsettled)
+            await trio.sleep(_GIT_POLL_SECONDS)
+            self._unsettled = False
+            with _logging_bugs():
+                await self._saved(frozenset({self._places.config}))
+
     async def reload_on_signal(self) -> None:
+        """Releases nothing, since a terminal that closes sends SIGHUP too."""
         with _logging_bugs():
             await self.reload()
 
@@ -80,7 +101,7 @@ class Reloader:
         if self._places.config in changed or changed & self.config.inputs:
             try:
                 async with self._lock:
-                    self.apply(load(self._places.config, self._world.environ))
+                    self.apply(await self._review(self._world.environ, release=False))
             except ConfigError:
                 await trio.sleep(_SECOND_LOOK_SECONDS)
                 await self.reload(environ_too=False)
@@ -90,27 +111,31 @@ class Reloader:
         async with self._lock:
             environ = await self._read_environ(self._inherited_with(caller), record=False)
             try:
-                config = load(self._places.config, environ)
+                review = await self._review(environ, release=True)
             except ConfigError as error:
                 return _rejected(error)
-            return _accepted(self._router.registry.compare(config.servers), config)
+            return _accepted(self._router.registry.compare(review.config.servers), review)
 
     async def reload(
-        self, caller: Mapping[str, str] | None = None, *, environ_too: bool = True
+        self,
+        caller: Mapping[str, str] | None = None,
+        *,
+        environ_too: bool = True,
+        release: bool = False,
     ) -> dict[str, object]:
-        """`caller` is the environment of the person who asks."""
+        """`caller` is the environment of the person who asks. `release` approves what waits."""
         async with self._lock:
             self._notifier.reloading()
             try:
                 inherited, environ = self._inherited_with(caller), self._world.environ
                 if environ_too:
                     environ = await self._read_environ(inherited, record=True)
-                config = load(self._places.config, environ)
+                review = await self._review(environ, release=release)
                 self._inherited = inherited
                 self._world.set_environ(environ)
-                return _accepted(self.apply(config), config)
+                return _accepted(self.apply(review), review)
             except ConfigError as error:
-                self.error = str(error)
+                self.rejection = str(error)
                 logger.error("{}; nothing was changed", error)
                 self._world.changed()
                 return _rejected(error)
@@ -131,11 +156,20 @@ class Reloader:
         read = partial(user_environment, self._places, inherited=inherited, record=record)
         return await trio.to_thread.run_sync(read)
 
-    def apply(self, config: Config) -> Changes:
-        registry = self._router.registry
+    async def _review(self, environ: Mapping[str, str], *, release: bool) -> Review:
+        return await trio.to_thread.run_sync(partial(self._gate.review, environ, release=release))
+
+    def apply(self, review: Review) -> Changes:
+        registry, config = self._router.registry, review.config
         if registry.shutting_down:
             return Changes()
-        before, self.config, self.error = self.config, config, None
+        self._gate.accept(review)
+        before, self.config, self.rejection = self.config, config, None
+        if review.released:
+            logger.info("released: {}", ", ".join(review.released))
+        if review.http_waits not in (None, self._http_waits):
+            logger.warning("{}", review.http_waits)
+        self._http_waits, self._unsettled = review.http_waits, review.unsettled
         self._world.settings.update(config.backoff, config.limits)
         changes = self._router.apply(config.servers, config.limits)
         globs = [each for s in registry.servers.values() for each in sources.globs(s.wanted.spec)]
@@ -144,17 +178,19 @@ class Reloader:
         for what in ("added", "removed", "restarted", "updated"):
             if names := getattr(changes, what):
                 logger.info("{}: {}", what, ", ".join(names))
-        for name, reason in changes.invalid.items():
-            if before.servers.get(name) != config.servers[name]:
-                logger.warning("{} is invalid: {}", name, reason)
+        for name, entry in config.servers.items():
+            is_news = before.servers.get(name) != entry
+            if isinstance(entry, Unusable) and entry.state != "disabled" and is_news:
+                logger.warning("{} is {}: {}", name, entry.state, entry.reason)
         for warning in set(config.warnings) - set(before.warnings):
             logger.warning("{}", warning)
         return changes
 
 
-def _accepted(changes: Changes, config: Config) -> dict[str, object]:
-    return {"error": None, **asdict(changes), "warnings": list(config.warnings)}
+def _accepted(changes: Changes, review: Review) -> dict[str, object]:
+    warnings = list(review.config.warnings)
+    return {"error": None, **asdict(changes), "released": review.released, "warnings": warnings}
 
 
 def _rejected(error: ConfigError) -> dict[str, object]:
-    return {"error": str(error), **asdict(Changes()), "warnings": []}
+    return {"error": str(error), **asdict(Changes()), "released": [], "warnings": []}
