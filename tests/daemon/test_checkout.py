@@ -558,3 +558,33 @@ def test_a_listener_that_git_turns_on_waits_visibly(workspace, origin, project):
     assert workspace.status()["http"] is None
     assert workspace.control("reload")["released"] == ["quasar.http"]
     assert workspace.control("url")["url"]
+
+
+# Another folder at the same path.
+
+
+@pytest.mark.parametrize("branch", ["main", "stranger"])
+def test_a_client_that_connects_after_a_new_clone_gets_servers_in_it(
+    workspace, origin, project, tmp_path, branch
+):
+    workspace.up()
+    clone(origin, tmp_path / "new", branch=branch)
+    workspace.folder.rename(tmp_path / "old")
+    (tmp_path / "new").rename(workspace.folder)
+    for name in ("first", "last"):
+        about = workspace.agent(name).call("whoami")
+        assert (about["name"], about["cwd"]) == (name, str(workspace.folder))
+
+
+def test_so_does_one_that_was_connected_before(workspace, origin, project, tmp_path):
+    agent = workspace.up().agent("first")
+    workspace.folder.rename(tmp_path / "old")
+    clone(origin, workspace.folder)
+    until(lambda: agent.call("whoami")["cwd"] == str(workspace.folder))
+
+
+def test_servers_follow_to_a_folder_that_has_no_file_yet(workspace, project, tmp_path):
+    workspace.up()
+    workspace.folder.rename(tmp_path / "old")
+    workspace.folder.mkdir()
+    assert workspace.agent("first").call("whoami")["cwd"] == str(workspace.folder)

@@ -18,6 +18,7 @@ from quasard.daemon.http import HttpSwitch
 from quasard.daemon.reload import Reloader
 from quasard.daemon.world import RealWorld
 from quasard.host import system
+from quasard.host.channel import Channel
 from quasard.host.lock import Lock
 from quasard.host.notify import Notifier
 from quasard.host.paths import Places
@@ -56,8 +57,7 @@ class Daemon:
         places, router = self.places, self.router
         async with trio.open_nursery() as nursery:
             self.reloader.apply(review)
-            agents = partial(serve_agent, router, self.world.tap)
-            await nursery.start(system.serve, places.agent_socket, agents)
+            await nursery.start(system.serve, places.agent_socket, self._serve_agent)
             control = Control(
                 places, self.world, router, self.reloader, self.http, self.notifier, self.stop_asked
             )
@@ -80,6 +80,10 @@ class Daemon:
             await self.stop_asked.wait()
             await self._shut_down()
             nursery.cancel_scope.cancel()
+
+    async def _serve_agent(self, channel: Channel) -> None:
+        await self.reloader.catch_up()
+        await serve_agent(self.router, self.world.tap, channel)
 
     async def _shut_down(self) -> None:
         router = self.router

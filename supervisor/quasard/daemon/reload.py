@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -38,7 +39,7 @@ def _logging_bugs() -> Iterator[None]:
 
 
 class Reloader:
-    """Owns the configuration in force, and the error of the last save that was rejected."""
+    """Owns the configuration in force, the folder that it is for, and the last save's error."""
 
     def __init__(
         self,
@@ -64,6 +65,7 @@ class Reloader:
         self._notifier = notifier
         self._inherited = inherited
         self._lock = trio.Lock()
+        self._folder = _identity(places.workspace)
 
     @property
     def error(self) -> str | None:
@@ -92,6 +94,34 @@ class Reloader:
         """Releases nothing, since a terminal that closes sends SIGHUP too."""
         with _logging_bugs():
             await self.reload()
+
+    async def catch_up(self) -> None:
+        """Call it before serving a client. The watcher hears late of a workspace that was moved."""
+        if self._new_folder():
+            with _logging_bugs():
+                async with self._lock:
+                    if not self._new_folder():
+                        return
+                    try:
+                        self.apply(await self._review(self._world.environ, release=False))
+                    except ConfigError:  # The watcher reports it.
+                        self._follow_folder(Changes())
+
+    def _new_folder(self) -> tuple[int, int] | None:
+        """The folder at the workspace's path, if it is not the one that servers were started in."""
+        now = None if self._places.is_users else _identity(self._places.workspace)
+        return None if now == self._folder else now
+
+    def _follow_folder(self, changes: Changes) -> None:
+        registry = self._router.registry
+        if (folder := self._new_folder()) is None or registry.shutting_down:
+            return
+        self._folder = folder
+        logger.info("{} is another folder now, so its servers restart", self._places.workspace)
+        fresh = {*changes.added, *changes.restarted}
+        servers = registry.servers.values()
+        stale = [each for each in servers if each.name not in fresh and not each.wanted.spec.remote]
+        self._router.order(stale, Server.sources_changed)
 
     async def _saved(self, changed: frozenset[str]) -> None:
         for server in list(self._router.registry.servers.values()):
@@ -172,6 +202,7 @@ class Reloader:
         self._http_waits, self._unsettled = review.http_waits, review.unsettled
         self._world.settings.update(config.backoff, config.limits)
         changes = self._router.apply(config.servers, config.limits)
+        self._follow_folder(changes)
         globs = [each for s in registry.servers.values() for each in sources.globs(s.wanted.spec)]
         self._watcher.follow([self._places.config, *config.inputs], globs)
         self._http.configure(config)
@@ -185,6 +216,14 @@ class Reloader:
         for warning in set(config.warnings) - set(before.warnings):
             logger.warning("{}", warning)
         return changes
+
+
+def _identity(folder: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _accepted(changes: Changes, review: Review) -> dict[str, object]:
