@@ -19,6 +19,7 @@ from quasard.config.spec import (
     EntryError,
     FromAgent,
     Http,
+    Inputs,
     Remote,
     Scope,
     ServerSpec,
@@ -60,7 +61,7 @@ class _Loader:
 
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         self._places = Places(path)
-        self._inputs: dict[str, bytes | None] = {}
+        self._inputs: Inputs = {}
         self._context = recipe.FileContext(
             self._places.workspace, home(), dict(environ), self._inputs
         )
@@ -73,9 +74,7 @@ class _Loader:
         )
         servers = {name: self._server(found, http, scope) for name, found in entries.items()}
         warnings, environment = tuple(self._warnings), Environment.of(self._context.environ)
-        return Config(
-            servers, backoff, limits, http, warnings, frozenset(self._inputs), environment
-        )
+        return Config(servers, backoff, limits, http, warnings, self._inputs, environment)
 
     def _expander(self) -> variables.Expander:
         return variables.Expander(self._context.workspace, self._context.home, None, self._inputs)

@@ -13,7 +13,7 @@ from attrs import field, frozen
 
 from quasard.config.fields import Entry
 from quasard.config.secrets import secrets_of
-from quasard.config.spec import Command, EntryError, Remote
+from quasard.config.spec import Command, EntryError, Inputs, Remote
 from quasard.config.variables import Expander
 
 _UNSENDABLE = re.compile(r"[^\t -~]")
@@ -26,8 +26,8 @@ class FileContext:
     workspace: str
     home: str
     environ: Mapping[str, str] = field(repr=False)
-    # The envFile and ${file:} files as they were loaded. A change of one reloads the entries.
-    inputs: Mapping[str, bytes | None] = field(repr=False)
+    # A process gets these as they were loaded, so a change takes effect only through a reload.
+    inputs: Inputs = field(repr=False)
 
 
 @frozen

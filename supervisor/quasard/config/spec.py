@@ -12,6 +12,9 @@ from quasard.config.environment import NO_VARIABLES, Environment
 Scope = Literal["auto", "shared", "project", "client"]
 Era = Literal["legacy", "modern"]
 
+# The envFile and ${file:} files by path, each with its content or with why it could not be read.
+Inputs = dict[str, bytes | OSError]
+
 MIB = 1024 * 1024
 
 
@@ -155,6 +158,5 @@ class Config:
     limits: Limits = Limits()
     http: Http | None = None
     warnings: tuple[str, ...] = ()
-    # The envFile and ${file:} paths. Saving one of them reloads the config too.
-    inputs: frozenset[str] = frozenset()
+    inputs: Inputs = field(factory=dict, repr=False)  # A save of one is a save of the file.
     environment: Environment = NO_VARIABLES  # What servers inherit, apart from an agent's own.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from quasard.config import jsonc
-from quasard.config.spec import MIB, EntryError
+from quasard.config.spec import MIB, EntryError, Inputs
 from quasard.host import trust
 
 MAX_INPUT_BYTES = MIB
@@ -85,10 +85,8 @@ class Expander:
     A missing value expands to the empty string.
     """
 
-    def __init__(
-        self, workspace: str, home: str, folder: str | None, inputs: dict[str, bytes | None]
-    ) -> None:
-        """`inputs` gets each file that is read. One whose content is there already is not read."""
+    def __init__(self, workspace: str, home: str, folder: str | None, inputs: Inputs) -> None:
+        """`inputs` gets each file that is read. One that is there already is not read again."""
         self.workspace = workspace
         self.home = home
         self.folder = folder or workspace
@@ -166,12 +164,19 @@ class Expander:
         path = os.path.normpath(os.path.join(self.workspace, path))
         try:
             os.fsencode(path)  # Raises for an unencodable path, which would break the watcher.
-            if (data := self._inputs.setdefault(path, None)) is None:
-                data = self._inputs[path] = trust.read(path, MAX_INPUT_BYTES)
-            return jsonc.decode(data)[0].removeprefix("\ufeff")
-        except OSError as error:
-            cause = error.strerror
+            if path not in self._inputs:
+                self._inputs[path] = _content(path)
+            if isinstance(data := self._inputs[path], bytes):
+                return jsonc.decode(data)[0].removeprefix("\ufeff")
+            cause = data.strerror
         except ValueError as error:
             cause = str(error) if isinstance(error, jsonc.Unparsable) else "not a valid path"
         self.missing.append((f"{where}: cannot read {shown}: {cause}", varies))
         return ""
+
+
+def _content(path: str) -> bytes | OSError:
+    try:
+        return trust.read(path, MAX_INPUT_BYTES)
+    except OSError as error:
+        return error.with_traceback(None)

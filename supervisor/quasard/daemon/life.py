@@ -10,14 +10,15 @@ import trio
 from loguru import logger
 
 from quasard import __version__
-from quasard.config.spec import Config
 from quasard.config.watch import Watcher
 from quasard.daemon import status
 from quasard.daemon.control import Control
+from quasard.daemon.gate import Gate, Review
 from quasard.daemon.http import HttpSwitch
 from quasard.daemon.reload import Reloader
 from quasard.daemon.world import RealWorld
 from quasard.host import system
+from quasard.host.channel import Channel
 from quasard.host.lock import Lock
 from quasard.host.notify import Notifier
 from quasard.host.paths import Places
@@ -37,6 +38,7 @@ class Daemon:
         self,
         places: Places,
         world: RealWorld,
+        gate: Gate,
         watcher: Watcher,
         notifier: Notifier,
         inherited: Mapping[str, str] | None,
@@ -47,22 +49,21 @@ class Daemon:
         self.router = Router(world)
         self.http = HttpSwitch(places, world, self.router)
         self.reloader = Reloader(
-            places, world, self.router, self.http, watcher, notifier, inherited
+            places, world, self.router, self.http, gate, watcher, notifier, inherited
         )
         self.stop_asked = trio.Event()
 
-    async def run(self, config: Config, lock: Lock, signals: AsyncIterator[str]) -> None:
+    async def run(self, review: Review, lock: Lock, signals: AsyncIterator[str]) -> None:
         places, router = self.places, self.router
         async with trio.open_nursery() as nursery:
-            self.reloader.apply(config)
+            self.reloader.apply(review)
             control = Control(
                 places, self.world, router, self.reloader, self.http, self.notifier, self.stop_asked
             )
             commands = partial(serve_control, control.methods())
             await nursery.start(system.serve, places.control_socket, commands)
             # Only now, or a bridge could find no control socket and count as sandboxed.
-            agents = partial(serve_agent, router, self.world.tap)
-            await nursery.start(system.serve, places.agent_socket, agents)
+            await nursery.start(system.serve, places.agent_socket, self._serve_agent)
             nursery.start_soon(self.http.run)
             nursery.start_soon(self.reloader.run)
             nursery.start_soon(self._handle_signals, signals, nursery)
@@ -80,6 +81,10 @@ class Daemon:
             await self.stop_asked.wait()
             await self._shut_down()
             nursery.cancel_scope.cancel()
+
+    async def _serve_agent(self, channel: Channel) -> None:
+        await self.reloader.catch_up()
+        await serve_agent(self.router, self.world.tap, channel)
 
     async def _shut_down(self) -> None:
         router = self.router
@@ -114,7 +119,7 @@ class Daemon:
     async def _report_status(self) -> None:
         said = None
         while True:
-            if (line := status.summary(self.router, self.reloader.error)) != said:
+            if (line := status.summary(self.router, self.reloader.rejection)) != said:
                 self.notifier.status(said := line)
             await self.world.next_change()
             await trio.sleep(0.2)
