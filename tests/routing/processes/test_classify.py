@@ -9,7 +9,7 @@ PLAIN = "get_time list_issues search echo readFile slack_list_channels API-get-u
 SETTERS = (
     "select_page switchContext start_search get_or_create_user set_working_dir use_database "
     "git_set_working_dir browser_navigate sequential_thinking next_page load_dataset connect "
-    "search_and_open open_and_read list_sessions login execute_sql read_query run_script"
+    "search_and_open open_and_read list_sessions list_cache login execute_sql read_query run_script"
 )
 
 
@@ -34,5 +34,6 @@ def test_a_hint_that_is_not_true_is_a_doubt(hint):
     assert not reads("get_time", {"annotations": {"readOnlyHint": hint}})
 
 
-def test_a_tool_that_takes_sql_may_open_a_transaction():
-    assert not reads("get_rows", READ_ONLY | {"inputSchema": {"properties": {"sql": {}}}})
+@pytest.mark.parametrize("argument", ["sql", "sessionId", "cache_key"])
+def test_an_argument_can_show_that_the_process_holds_something(argument):
+    assert not reads("get_rows", READ_ONLY | {"inputSchema": {"properties": {argument: {}}}})

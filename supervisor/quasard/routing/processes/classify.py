@@ -31,10 +31,11 @@ _SETS = _words(
 # `list_open_issues` or `get_change_log`.
 _ALSO_DESCRIBES = _words("open close change start end store update set load import setup launch")
 # Whatever the verb, a tool about one of these is about something that its process holds.
-_HELD = _words("session sessions cursor conversation repl more")
+_HELD = _words("session sessions cursor conversation repl more cache cached")
 # These run the caller's own statements, which may open a transaction or change a setting.
 _RUNS = _words("sql execute exec eval evaluate run shell command")
-_STATEMENTS = _words("sql statement sql_query")
+# Arguments that hold such a statement, or that name something which the process holds.
+_ARGUMENTS = _words("sql statement sqlquery sessionid conversationid connectionid cachekey")
 _JOINS = _words("or and then")
 # Without a hint, a name must have a reading verb and none of these.
 _WRITES = _words(
@@ -53,8 +54,10 @@ def reads(name: str, tool: Message) -> bool:
             return False
         if word in _RUNS and not (described and word in ("run", "command")):
             return False
-    takes_sql = not _STATEMENTS.isdisjoint(members_at(tool, "inputSchema", "properties"))
-    if takes_sql or words[-1:] == ["query"]:
+    arguments = (
+        each.lower().replace("_", "") for each in members_at(tool, "inputSchema", "properties")
+    )
+    if not _ARGUMENTS.isdisjoint(arguments) or words[-1:] == ["query"]:
         return False
     hint = load(members_at(tool, "annotations").get("readOnlyHint"))
     if hint is not None:
