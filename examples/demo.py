@@ -59,7 +59,7 @@ def wait_for(what, condition):
 
 
 def share(alice, bob):
-    heading("2. Two agents share one process")
+    heading("2. Two agents share a server that keeps no state")
     product = alice.call("toolbox__calculator", operation="multiply", a=6, b=7)
     note(f"Alice multiplies 6 by 7:  {json.loads(product)['result']}")
     note(f"Bob asks for the time:    {bob.call('starter__get_time')}")
@@ -78,16 +78,19 @@ def crash(alice):
     note(f"Alice, who never reconnected: {alice.call('toolbox__echo', message='still here')}")
 
 
-def edit(bob):
-    heading("4. The file is edited, and the change applies by itself")
+def edit(alice, bob):
+    heading("4. The file is edited. The new server keeps state, so each agent gets its own")
     before = pids()
     file = Path(".quasar/mcp.json")
     config = json.loads(file.read_text())
-    config["mcpServers"]["clock"] = config["mcpServers"]["starter"] | {"allowTools": ["get_time"]}
+    script = str(Path(__file__).with_name("notes_server.py"))
+    config["mcpServers"]["notes"] = {"command": sys.executable, "args": [script]}
     file.write_text(json.dumps(config, indent=2))
-    note(f'Saved {file} with one more server, "clock".')
-    wait_for("the new server", lambda: "clock" in pids())
-    note(f"Bob calls it: {bob.call('clock__get_time')}")
+    note(f'Saved {file} with one more server, "notes".')
+    wait_for("the new server", lambda: "notes" in pids())
+    note(f"Alice writes a note: {alice.call('notes__set_note', text='deploy to staging')}")
+    note(f"Bob writes another:  {bob.call('notes__set_note', text='deploy to production')}")
+    note(f"Alice reads hers:    {alice.call('notes__get_note')}")
     kept = [name for name, pid in pids().items() if before.get(name) == pid]
     note(f"Left running as they were: {', '.join(kept)}")
     run("status")
@@ -101,7 +104,7 @@ def tour():
     alice, bob = Agent(ask("socket")), Agent(ask("socket"))
     share(alice, bob)
     crash(alice)
-    edit(bob)
+    edit(alice, bob)
 
     heading("5. Stop")
     daemon = psutil.Process(json.loads(ask("status", "--json"))["pid"])

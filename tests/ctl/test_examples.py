@@ -36,7 +36,9 @@ def test_the_demo_tells_its_story_and_leaves_nothing(tmp_path, scratch_home):
         "Alice multiplies 6 by 7:  42",
         "calls it has had: 2,",
         "Alice, who never reconnected: still here",
-        "Bob calls it: Current time: ",
+        "Alice reads hers:    deploy to staging",
+        "shared: its tools only read",
+        "private: set_note may write; 2 processes",
         "Left running as they were: toolbox, starter",
         "processes have ended.",
     ):

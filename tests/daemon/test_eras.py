@@ -183,6 +183,25 @@ def test_a_client_may_fall_back_to_initialize_after_discover(workspace):
     assert "resultType" not in agent.open().request("tools/call", {"name": "echo"})
 
 
+def test_a_client_that_would_ignore_sampling_for_ever_is_made_to_fall_back(workspace):
+    agent = workspace.up({"a": mock()}).bridge(
+        "a", revision=MODERN, capabilities=ABLE, opened=False
+    )
+    with pytest.raises(Refused, match="Method not found"):
+        agent.request("server/discover", **{META + "clientInfo": {"name": "copilot-cli"}})
+    agent.revision = LEGACY
+    assert agent.open(name="copilot-cli").call("echo") == {}
+
+
+def test_a_late_retry_gets_the_result_of_a_server_that_gave_up_on_its_question(workspace):
+    workspace.up({"a": mock(scope="shared")})
+    agent = workspace.agent("a", revision=MODERN, capabilities=ABLE)
+    params = {"name": "ask", "arguments": ELICIT | {"give_up": True}}
+    state = agent.request("tools/call", params)["requestState"]
+    until(lambda: workspace.row("a")["open_calls"] == 0)
+    assert agent.value(agent.begin("tools/call", params | {"requestState": state})) == "gave up"
+
+
 def test_content_is_stepped_down_for_older_revisions(workspace):
     workspace.up({"a": mock("--era", "modern", protocol="modern")})
     for revision, kinds in (

@@ -196,6 +196,17 @@ def test_a_server_that_asks_for_roots_in_each_call_gets_the_present_ones(workspa
         assert agent.call("ask", method="roots/list") == [{"result": agent.listed_roots()}]
 
 
+def test_a_modern_agent_that_listed_first_still_gets_its_own_roots(user, folders):
+    user.up({"a": mock("--roots-at-start")})
+    user.bridge("a", cwd=folders[0], roots=["file:///x"]).call("echo")
+    agent = user.bridge("a", cwd=folders[1], revision=MODERN, roots=["file:///y"])
+    agent.tools()
+    asked = agent.request("tools/call", {"name": "whoami"})
+    responses = dict.fromkeys(asked["inputRequests"], agent.listed_roots())
+    retry = {"name": "whoami", "requestState": asked["requestState"], "inputResponses": responses}
+    assert agent.value(agent.begin("tools/call", retry))["roots"] == ["file:///y"]
+
+
 # A shared process is invisible.
 
 

@@ -136,7 +136,9 @@ class Tools:
         send(id=request["id"], result=text("done"))
         progress(request, 1, "late")
 
-    def ask(self, request, method, params=None, times=1, after=None, then_release=None):
+    def ask(
+        self, request, method, params=None, times=1, after=None, then_release=None, give_up=False
+    ):
         """Put a question to the client, and return its answers."""
         if after:
             self.hold(request, after)
@@ -149,6 +151,11 @@ class Tools:
             requests = {"q": {"method": method, "params": params or {}}}
             fields = {"inputRequests": requests, "requestState": json.dumps(so_far)}
             return {"resultType": "input_required", **fields}
+        if give_up:
+            answers[identifier := next(numbers)] = queue.Queue()
+            send(id=identifier, method=method, params=params)
+            send(method="notifications/cancelled", params={"requestId": identifier})
+            return text("gave up")
         if then_release:  # After the question is on the wire.
             identifier = next(numbers)
             answers[identifier] = queue.Queue()

@@ -41,7 +41,7 @@ class Origin:
 class Change(Enum):
     """What a client tells its observers."""
 
-    DECLARED = auto()  # Its era or its capabilities differ.
+    DECLARED = auto()  # Its era or its capabilities differ, or its roots have become known.
     INITIALIZED = auto()
     ROOTS = auto()  # Its roots differ, or it has said that they do.
     LOG_LEVEL = auto()
@@ -73,7 +73,7 @@ class Client:
         self.log_level: str | None = None
         self.initialized = self.closed = False
         self.requests = OpenRequests(self.peer, runtime.request_id)
-        self.roots_cache = RootsCache(runtime, self.requests, lambda: self._tell(Change.ROOTS))
+        self.roots_cache = RootsCache(runtime, self.requests, self._roots_changed)
         self._envelope: Message | None = None
         self._observers: dict[Callable[[Client, Change], None], None] = {}
 
@@ -148,6 +148,9 @@ class Client:
         self._tell(Change.LEFT)
         self._observers.clear()
         self.runtime.flush()
+
+    def _roots_changed(self, first: bool) -> None:
+        self._tell(Change.DECLARED if first else Change.ROOTS)
 
     def _tell(self, change: Change) -> None:
         for observer in list(self._observers):

@@ -8,7 +8,7 @@ from attrs import field, frozen
 
 from quasard.routing.ports import Timer
 from quasard.routing.requests import ClientRequest, OpenRequests
-from quasard.routing.runtime import Action, Runtime
+from quasard.routing.runtime import Runtime
 from quasard.wire import envelope
 from quasard.wire.codec import Message, load, members_at
 
@@ -40,7 +40,10 @@ NO_ROOTS = Roots()
 class RootsCache:
     """Owns one client's last answer to `roots/list`, and the request for the next one."""
 
-    def __init__(self, runtime: Runtime, requests: OpenRequests, on_change: Action) -> None:
+    def __init__(
+        self, runtime: Runtime, requests: OpenRequests, on_change: Callable[[bool], None]
+    ) -> None:
+        """`on_change` is told whether the roots were unknown before."""
         self.known: Roots | None = None
         self._stored_at = -math.inf
         self._runtime = runtime
@@ -66,8 +69,8 @@ class RootsCache:
 
     def store(self, roots: Roots) -> None:
         before, self.known, self._stored_at = self.known, roots, self._runtime.now()
-        if before is not None and before != roots:
-            self._on_change()
+        if before != roots:
+            self._on_change(before is None)
         waiting, self._waiting = self._waiting, []
         for then in waiting:
             then(roots)

@@ -123,9 +123,9 @@ class Relay:
     def client_changed(self, client: Client, change: Change) -> None:
         if change is Change.LOG_LEVEL:
             self.notices.raise_level(client.log_level)
-        # A process that asked for roots before its client was initialized has been told none.
-        told_none = self.roots.guessed
-        if change is Change.ROOTS or (change is Change.INITIALIZED and told_none):
+        # A process that asked before its client could be asked has been told no roots.
+        can_ask_now = client.initialized or (client.modern and client.roots is not None)
+        if change is Change.ROOTS or (self.roots.guessed and can_ask_now):
             self.roots.changed()
 
     def forget(self, client: Client) -> None:

@@ -14,6 +14,11 @@ from quasard.wire.codec import Message, load, members_at, text_at
 from quasard.wire.description import KINDS, Kind
 from quasard.wire.envelope import Fault
 
+# These fall back to `initialize`. Copilot CLI never answers a sampling request when it runs
+# headless. In the legacy era it then gets the server's result, but after `input_required` it waits
+# for ever, whatever it is sent.
+_BETTER_AS_LEGACY = frozenset({"copilot-cli"})
+
 
 class Methods(NamedTuple):
     """The parts of one session that its requests act on. It has no state."""
@@ -48,6 +53,8 @@ class Methods(NamedTuple):
             view.when_settled(call, view.servers(), None, answer)
 
     def discover(self, call: Call) -> None:
+        if self.client.name in _BETTER_AS_LEGACY and not self.client.origin.modern_only:
+            raise Fault(codes.METHOD_NOT_FOUND, "Method not found")
         call.succeed({"supportedVersions": [revisions.MODERN], **self.view.handshake()})
 
     def set_level(self, call: Call) -> None:
