@@ -17,9 +17,18 @@ import pytest
 CACHE = Path(__file__).parents[2] / ".cache" / "outside"
 NODE_SERVERS = {"everything": "2026.8.31", "filesystem": "2026.8.31", "memory": "2026.8.31"}
 NODE_CLIENTS = ("@modelcontextprotocol/sdk@1.32.3", "@modelcontextprotocol/client@2.6.0")
+# Each is installed alone, with the dependencies that it would choose. The last part is its script.
+NODE_PROGRAMS = {
+    "git-mcp-server": ("@cyanheads/git-mcp-server", "2.15.3", "dist/index.js"),
+    "mcp-remote": ("mcp-remote", "0.18.3", "dist/proxy.js"),
+    "desktop-commander": ("@wonderwhy-er/desktop-commander", "0.3.5", "dist/index.js"),
+    "thinking": ("@modelcontextprotocol/server-sequential-thinking", "2026.8.31", "dist/index.js"),
+}
 AGENT = "quasar-ai==2.0.1"
 VENVS = {
     "time": ("mcp-server-time==2026.10.19",),
+    "git": ("mcp-server-git==2026.10.19",),
+    "motherduck": ("mcp-server-motherduck==1.1.0",),
     "mcp-1.9": ("mcp==1.9.0", "pydantic==2.11.9"),  # It imports what later pydantics lack.
 }
 
@@ -87,6 +96,13 @@ def node_server(server, *arguments, **fields):
     return {"command": node(), "args": [str(script), *map(str, arguments)], **fields}
 
 
+def node_program(name, *arguments, **fields):
+    """An entry for one of `NODE_PROGRAMS`. Some phone home: run those with no network."""
+    package, version, script = NODE_PROGRAMS[name]
+    script = npm_packages(name, f"{package}@{version}") / "node_modules" / package / script
+    return {"command": node(), "args": [str(script), *map(str, arguments)], **fields}
+
+
 def npx_server(server, *arguments, env=None, **fields):
     """The same through `npx -y`, as READMEs have it: a tree of three processes, offline."""
     npx, package = _tool("npx"), _package(server)
@@ -117,6 +133,12 @@ def python(name):
     return str(installed(name, (sys.version, VENVS[name]), install) / "bin" / "python")
 
 
+def python_program(name, *arguments, **fields):
+    """An entry for "git" or "motherduck", run by the script that its package installs."""
+    script = Path(python(name)).with_name(VENVS[name][0].partition("==")[0])
+    return {"command": str(script), "args": list(map(str, arguments)), **fields}
+
+
 def time_server(**fields):
     """An entry for mcp-server-time."""
     arguments = ["-m", "mcp_server_time", "--local-timezone", "UTC"]
@@ -137,6 +159,8 @@ def main():
         print(node_modules())
         for server in NODE_SERVERS:
             print("npx", *npx_server(server)["args"])
+        for name in NODE_PROGRAMS:
+            print(*node_program(name)["args"])
     except pytest.skip.Exception as reason:
         sys.exit(f"not installed: {reason}")
 
