@@ -56,7 +56,7 @@ class Control:
         self._since = time.monotonic()
 
     def methods(self) -> dict[str, Method]:
-        names = "version status start stop restart reload tools trace url shutdown"
+        names = "version credential status start stop restart reload tools trace url shutdown"
         return {name: getattr(self, name) for name in names.split()}
 
     async def version(self, params: Params, caller: Caller) -> Params:
@@ -67,6 +67,10 @@ class Control:
             "stopping": self._registry.shutting_down,
         }
 
+    async def credential(self, params: Params, caller: Caller) -> Params:
+        """What a client shows on the agent socket, to prove that it could also use this one."""
+        return {"credential": self._router.credential}
+
     async def status(self, params: Params, caller: Caller) -> Params:
         registry, reloader, name = self._registry, self._reloader, params.get("name")
         leaving = [each for each, server in registry.removed.items() if server.pool.processes]
@@ -74,6 +78,8 @@ class Control:
         rows = [status.row(registry, each) for each in self._router.status(names)]
         if name:
             rows[0] |= status.details(self._world, name, registry.servers.get(name))
+            jobs = await self._world.jobs.list(name)
+            rows[0]["jobs"] = [{"pid": j.pid, "command": self._world.mask(j.command)} for j in jobs]
         answer = {
             "pid": os.getpid(),
             "version": __version__,
@@ -139,6 +145,8 @@ class Control:
         servers = self._servers(self._known(params.get("names") or []))
         self._router.order([] if self._registry.shutting_down else servers, stop)
         await self._world.until(lambda: not any(server.pool.outdated for server in servers))
+        for server in servers:
+            await self._world.jobs.end(server.name)
         return {"servers": [server.name for server in servers], "failed": None}
 
     async def reload(self, params: Params, caller: Caller) -> Params:
