@@ -1,3 +1,3 @@
 """Runs MCP servers once, keeps them alive, and lets every agent share them."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import official
 from tests.support.agent import ABLE, LEGACY, META, MODERN, Refused
-from tests.support.harness import mock, recorded
+from tests.support.harness import mock, recorded, until
 
 FORM = {"message": "?", "requestedSchema": {"type": "object", "properties": {}}}
 ELICIT = {"method": "elicitation/create", "params": FORM}

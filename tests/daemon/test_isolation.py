@@ -100,6 +100,11 @@ def test_a_private_process_is_told_who_its_client_is(workspace):
         assert about["capabilities"] == options["capabilities"]
 
 
+def test_under_the_client_scope_a_script_is_listed_its_own_tools(workspace):
+    workspace.up({"a": mock("--tool-for-client", scope="client")})
+    assert "for_one" in workspace.agent("a", opened=False).open(name="one").tools()
+
+
 def test_shell_commands_from_one_folder_are_one_agent(user, folders):
     user.up({"a": mock("--stateful")})
 
@@ -322,3 +327,46 @@ def test_a_crash_takes_detached_jobs_with_it(workspace):
     job = agent.call("job")
     kill(agent.call("whoami")["pid"])
     until(lambda: not alive(job))
+
+
+# What agents must not learn of each other.
+
+
+def test_a_failed_start_quotes_only_its_own_process(workspace, tmp_path):
+    inner = mock("--stateful")
+    wait = f"touch {tmp_path}/waits; until test -f {tmp_path}/go; do sleep 0.01; done; exit 3"
+    args = [
+        "-c",
+        f'test -z "$FAIL" || {{ {wait}; }}; exec "$@"',
+        "sh",
+        inner["command"],
+        *inner["args"],
+    ]
+    alice = workspace.up(
+        {"a": {"command": "sh", "args": args}}, backoff={"firstSeconds": 9}
+    ).bridge("a")
+    alice.call("echo")
+    bob = workspace.bridge("a", env={"FAIL": "1"}, opened=False)
+    call = bob.begin_call("echo")
+    until((tmp_path / "waits").exists)
+    alice.call("stderr", data="Error: alice's query")
+    until(lambda: "alice's" in workspace.log("a"))
+    (tmp_path / "go").touch()
+    with pytest.raises(Refused, match="status 3") as refusal:
+        bob.result(call)
+    assert "alice" not in str(refusal.value)
+
+
+def test_an_agents_secret_variables_are_masked(workspace):
+    agent = workspace.up({"a": mock()}).bridge("a", env={"API_TOKEN": "s3cret-value"})
+    agent.call("stderr", data="using s3cret-value")
+    until(lambda: "using ***" in workspace.log("a"))
+
+
+def test_no_server_starts_in_a_folder_that_has_replaced_its_agents(user, folders):
+    x, _ = folders
+    agent = user.up({"a": mock("--stateful")}).bridge(cwd=x)
+    x.rename(x.with_name("old"))
+    x.mkdir()
+    with pytest.raises(Refused, match="no longer the folder"):
+        agent.call("a__whoami")

@@ -163,6 +163,7 @@ def test_each_project_has_its_own_process_folder_and_variables(workspace, tmp_pa
 
 def test_a_client_scope_starts_at_the_first_call_and_ends_with_the_client(workspace):
     workspace.up({"a": mock(scope="client")}, limits={"processes": 2})
+    workspace.agent("a").close()  # The first client of each name has a process list for it.
     until(lambda: workspace.row("a")["state"] == "idle")
     agents = [workspace.agent("a") for _ in range(3)]
     assert all("echo" in agent.tools() for agent in agents)

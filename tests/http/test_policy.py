@@ -205,7 +205,7 @@ def test_abandoned_sessions_make_way_before_they_shut_others_out(stage):
 
 
 def test_a_process_that_keeps_reconnecting_loses_only_its_earlier_sessions(stage):
-    stage.router.runtime.set_limits(Limits(clients=8))
+    stage.router.runtime.configure(Limits(clients=8))
     other, again = stage.session(pid=1), [stage.session(pid=2) for _ in range(20)]
     assert [stage.has(each) for each in (other, again[0], again[-1])] == [True, False, True]
 

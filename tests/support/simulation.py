@@ -69,7 +69,7 @@ class Process:
     def stop(self, *, spare_detached):
         self.stopping, self.spares_detached = True, spare_detached
 
-    def come_up(self):
+    def come_up(self, while_listing=lambda: None):
         self.link = Link(lambda message: self.pipe.append(json.loads(encode(message))))
         self.link.speak(MODERN if self.modern else LEGACY)
         tools = Listing.of(
@@ -77,6 +77,7 @@ class Process:
         )
         description = ServerDescription(self.link.revision, {}, DECLARED, {TOOLS: tools})
         self.routed.handle(Connected(self.link, description))
+        while_listing()
         self.routed.handle(Listed(description))
 
     def read(self):

@@ -12,7 +12,7 @@ from quasard.routing.processes.facts import Facts
 from quasard.routing.processes.reports import Ended
 from quasard.routing.processes.slot import Key
 from quasard.upstream import backoff
-from quasard.upstream.logfile import RotatedFile, ServerLog
+from quasard.upstream.logfile import RotatedFile, ServerLog, StderrTail
 from quasard.upstream.ports import Settings
 from quasard.upstream.supervisor import ProcessSupervisor
 from quasard.wire.codec import members
@@ -23,6 +23,7 @@ class Scene:
     """The supervisor's `Process` and its server, in one."""
 
     pid = executable = None
+    stderr_tail = StderrTail()
     backlog = 0
 
     def __init__(self, tmp_path):

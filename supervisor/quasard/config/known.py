@@ -13,7 +13,7 @@ from quasard.config.spec import Known
 _VERSION = re.compile(r"(?<=\w)(?:\[[\w,-]*\])?(?:(?:@|==|>=|~=|:)[\w.:^~*@+-]*)?$")
 _EXTENSION = re.compile(r"\.(?:exe|cmd|git)$|(?:/dist|/build)?/(?:index|cli)\.js$")
 _INSTALLED = re.compile(r"(?:^|/)node_modules/(?:\.bin/)?((?:@[^/]+/)?[^/]+)(?!.*/node_modules/)")
-_REGISTRY = re.compile(r"^[^/]+\.[^/]+/")
+_REGISTRY = re.compile(r"^\w[^/]*\.[^/]+/")
 # The words that may come before a package's name, and the options of theirs that take no value.
 _LAUNCHERS = frozenset(
     {
@@ -59,7 +59,7 @@ def find(words: Sequence[str], variables: Collection[str]) -> Known | None:
     Any word that ends in a stateful server's name is enough. For a stateless one, the word must be
     the program that runs, since a mistake in that direction would share somebody's state.
     """
-    names = [_VERSION.sub("", word.replace("\\", "/").lower()) for word in words]
+    names = list(map(_without_version, words))
     for name in names:
         parts = _EXTENSION.sub("", name).split("/")[-3:]
         for ending in ("/".join(parts[start:]) for start in range(len(parts))):
@@ -70,6 +70,15 @@ def find(words: Sequence[str], variables: Collection[str]) -> Known | None:
     if row is not None and (switch := next((s for s in row.stateful_with if s in given), None)):
         return Known(f"keeps state with {switch}", stateful=True)
     return row
+
+
+def is_name(word: str) -> bool:
+    """Whether the word is the package or the image of a known server."""
+    return _REGISTRY.sub("", _without_version(word)) in _table()
+
+
+def _without_version(word: str) -> str:
+    return _VERSION.sub("", word.replace("\\", "/").lower())
 
 
 def _program(names: list[str]) -> str:

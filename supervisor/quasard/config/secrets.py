@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from urllib.parse import quote, unquote
 
 MIN_LENGTH = 8  # Masking shorter values, such as "true" or "8080", would hide ordinary text.
@@ -11,6 +11,7 @@ MIN_LENGTH = 8  # Masking shorter values, such as "true" or "8080", would hide o
 _AFTER_SCHEME = re.compile(r"\b(?:bearer|basic|token|apikey)\s++([^\s\"',]+)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*+:([^/@\s]++)@")
 _QUERY_VALUE = re.compile(r"[?&][^=&?\s]*+=([^&#\s]++)")
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)|(?:KEY|_PAT|_AUTH)$", re.IGNORECASE)
 
 
 def secrets_of(
@@ -32,3 +33,9 @@ def secrets_of(
             for part in _URL_PASSWORD.findall(value) + _QUERY_VALUE.findall(value):
                 found.update((part, unquote(part)))
     return frozenset(value for value in found if len(value) >= MIN_LENGTH)
+
+
+def secrets_among(variables: Collection[tuple[str, str]]) -> frozenset[str]:
+    """An agent's environment is mostly ordinary text, so only what looks like a secret counts."""
+    named = (value for name, value in variables if _SECRET_NAME.search(name))
+    return secrets_of(named, (value for _, value in variables if "://" in value), exclude=set())

@@ -13,6 +13,7 @@ from quasard.config.spec import Command, FromAgent, Known, Remote
 
 _RELATIVE = re.compile(r"(?:--?[\w-]+=)?\.\.?(?:[/\\:]|$)")
 _OPTION = re.compile(r"^--?[\w-]+=")
+_PATH_LIKE = re.compile(r"^\.|[/\\]|\.(?:env|json|toml|ya?ml)$")
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+")
 
 
@@ -67,12 +68,20 @@ def from_agent(
         inherited = (*row.variables, *READ_BY_ALL, *filter(_VARIABLE.fullmatch, target.args))
     return FromAgent(
         folder=folder,
-        splits_by_folder=by_folder or (folder and (row is None or row.folder)),
+        splits_by_folder=by_folder
+        or (folder and (row is None or row.folder or _has_relative_path(target))),
         named=tuple(sorted(named)),
         inherited=inherited,
         overridden=frozenset(target.env),
         from_anyone=by_folder,
     )
+
+
+def _has_relative_path(target: Command) -> bool:
+    """Whether the command or an argument may name something in the folder where it runs."""
+    words = (_OPTION.sub("", word) for word in (target.command, *target.args))
+    relative = (word for word in words if not (os.path.isabs(word) or "://" in word))
+    return any(_PATH_LIKE.search(word) and not known.is_name(word) for word in relative)
 
 
 def _mentioned(entry: Entry, *, in_command: bool) -> set[str]:

@@ -11,12 +11,14 @@ import trio
 from loguru import logger
 
 from quasard.config.environment import lasting
+from quasard.config.secrets import secrets_among
 from quasard.config.spec import Command, EntryError
 from quasard.daemon.store import Store
 from quasard.daemon.timers import Timers
 from quasard.host.paths import Places
 from quasard.host.system import Spawner
 from quasard.host.variables import join_paths
+from quasard.listeners.origins import inode_of
 from quasard.routing.processes.process import Process
 from quasard.routing.processes.slot import Slot
 from quasard.upstream import stdio
@@ -67,11 +69,14 @@ class RealWorld:
 
     async def _dial(self, slot: Slot, log: ServerLog, nursery: trio.Nursery) -> Connection:
         launch = slot.key.launch
+        if launch.inode is not None and inode_of(launch.folder) not in (None, launch.inode):
+            where = f"{launch.folder} is no longer the folder that its agent started in"
+            raise StartError(f"could not be started: {where}; restart the agent")
         try:
             target = slot.spec.recipe.resolve(launch.folder, dict(launch.variables))
         except EntryError as error:
             raise StartError(f"could not be started: {error}") from None
-        log.masker.add(target.secrets)
+        log.masker.add(target.secrets | secrets_among(launch.variables))
         if isinstance(target, Command):
             return await stdio.spawn(
                 nursery,

@@ -43,6 +43,25 @@ class RotatedFile:
                 file.write(data)
 
 
+class StderrTail:
+    """Owns the end of one process's stderr. Another process's may be another agent's business."""
+
+    def __init__(self) -> None:
+        self._data = b""
+
+    def add(self, lines: bytes) -> None:
+        self._data = (self._data + lines + b"\n")[-_TAIL_BYTES:]
+
+    def lines(self) -> list[str]:
+        return self._data.decode(errors="replace").splitlines()[-20:]
+
+    def likely_cause(self) -> str:
+        """The line that most likely says why the process failed."""
+        lines = [line.strip() for line in self.lines() if line.strip()]
+        telling = [line for line in lines if _COMPLAINT.search(line) and not line.startswith("at ")]
+        return (telling or lines or [""])[-1][:300]
+
+
 class ServerLog:
     """Owns one server's log, which has its stderr and the daemon's notes, and the log's tail."""
 
@@ -53,13 +72,9 @@ class ServerLog:
         self._batching = False
         self._batch: list[bytes] = []
         self._file = file
-        self._tail = b""
-        self._run_tail = b""
+        self._latest = StderrTail()
 
-    def begin_run(self) -> None:
-        self._run_tail = b""
-
-    def stderr(self, held: bytes, data: bytes) -> bytes:
+    def stderr(self, tail: StderrTail, held: bytes, data: bytes) -> bytes:
         """Log the whole lines of `held + data`, and return the rest. No data means the end."""
         lines, newline, rest = (held + data).rpartition(b"\n")
         if not data or len(rest) > _LONGEST_LINE + 2 * self.masker.longest:
@@ -69,7 +84,8 @@ class ServerLog:
             lines, rest = whole[:cut], whole[cut:]
         if lines:
             lines = self.masker.data(lines)
-            self._run_tail = self._tail = (self._run_tail + lines + b"\n")[-_TAIL_BYTES:]
+            tail.add(lines)
+            self._latest = tail
             self._write(lines)
         return rest
 
@@ -87,14 +103,8 @@ class ServerLog:
         logger.log(level, "{} {}", self.name, self.masker.text(text))
 
     def tail(self) -> list[str]:
-        """The last lines of stderr, from the latest run that wrote any."""
-        return self._tail.decode(errors="replace").splitlines()[-20:]
-
-    def likely_cause(self) -> str:
-        """The line of this run's stderr that most likely says why it failed."""
-        lines = [line.strip() for line in self.tail() if line.strip()] if self._run_tail else []
-        telling = [line for line in lines if _COMPLAINT.search(line) and not line.startswith("at ")]
-        return (telling or lines or [""])[-1][:300]
+        """The last lines of stderr, from the process that wrote some last."""
+        return self._latest.lines()
 
     def _write(self, lines: bytes) -> None:
         stamp = time.strftime("%Y-%m-%d %H:%M:%S ").encode()

@@ -10,6 +10,7 @@ import trio
 from attrs import define, field
 
 from quasard.config.spec import Backoff, Limits
+from quasard.upstream.logfile import StderrTail
 from quasard.wire.link import Exit, Link
 
 _STARTING_AT_ONCE = 16
@@ -37,6 +38,7 @@ class Connection(Protocol):
     link: Link
     pid: int | None
     executable: str | None
+    stderr_tail: StderrTail
 
     @property
     def backlog(self) -> int: ...

@@ -14,7 +14,7 @@ from quasard.config.spec import Command
 from quasard.host.commands import SpawnError
 from quasard.host.system import Child, Spawner
 from quasard.upstream import inbox
-from quasard.upstream.logfile import ServerLog
+from quasard.upstream.logfile import ServerLog, StderrTail
 from quasard.upstream.ports import Settings, StartError
 from quasard.wire import lines
 from quasard.wire.codec import Message, encode_line
@@ -57,6 +57,7 @@ class Stdio:
         self.link = Link(self._send)
         self.pid: int | None = child.pid
         self.executable: str | None = log.masker.text(child.executable)
+        self.stderr_tail = StderrTail()
         self._child = child
         self._channel = child.channel
         self._settings = settings
@@ -153,8 +154,8 @@ class Stdio:
                         if not (data := await self._child.stderr.receive_some(_STDERR_READ)):
                             return
                     began = perf_counter()
-                    held = self._log.stderr(held, bytes(data))
+                    held = self._log.stderr(self.stderr_tail, held, bytes(data))
                     await trio.sleep((perf_counter() - began) / _FLOOD_SHARE)
         finally:
-            self._log.stderr(held, b"")
+            self._log.stderr(self.stderr_tail, held, b"")
             self._stderr_ended.set()

@@ -143,10 +143,11 @@ class ProcessSupervisor:
         except Exception:  # noqa: BLE001 - Other servers must not go down with this one.
             logger.exception("the link to {} hit a bug", self._slot.spec.name)
             exits.append(Exit("was stopped by a bug in Quasar", by_itself=False))
+        cause = self._connection.stderr_tail.likely_cause() if self._connection else ""
         self._connection = self.pid = None
         exit = exits[0] if exits else _STOPPED
         reason = self._log.masker.text(exit.reason)[:2000]
-        if self._ready_at is None and exits and (cause := self._log.likely_cause()):
+        if self._ready_at is None and exits and cause:
             reason += f" ({cause})"
         return evolve(exit, reason=reason, unread=unread)
 
@@ -161,7 +162,6 @@ class ProcessSupervisor:
         async with trio.open_nursery() as nursery:
             try:
                 with trio.fail_after(seconds):
-                    self._log.begin_run()
                     self._connection = connection = await self._dial(background)
                     self.pid, self.executable = connection.pid, connection.executable
                     nursery.start_soon(watch, connection)

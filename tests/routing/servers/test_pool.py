@@ -146,3 +146,28 @@ def test_an_ordinary_call_runs_no_plan(monkeypatch):
     client.request(2, "tools/call", {"name": "work"})
     process.say(id=process.read()[0]["id"], result={})
     assert client.read() == [{"jsonrpc": "2.0", "id": 2, "result": {}}]
+
+
+def test_a_call_that_was_cancelled_long_ago_still_counts_as_blocking():
+    world = World(spec("a"))
+    (alice,), _ = busy(world, 1)
+    alice.say(method="notifications/cancelled", params={"requestId": 1})
+    world.pass_time(40)
+    Client(world.router, "a").request(1, "tools/call", {"name": "work"})
+    world.pass_time(STALL_SECONDS)
+    assert len(world.processes) == 2
+
+
+@pytest.mark.parametrize(("shell", "member"), [(True, "result"), (False, "error")])
+def test_only_an_agent_is_told_that_its_process_was_stopped_after_a_long_pause(shell, member):
+    world = World(spec("stateful", starts_ahead=False))
+    for _ in range(2):
+        client = Client(world.router, "stateful", stateless_as="one", quasarctl=shell)
+        client.request(1, "tools/call", {"name": "set_value"})
+        world.settle()
+        for message in world.processes[0].read():
+            world.processes[0].say(id=message["id"], result={})
+        client.session.close()
+        world.pass_time(3600)
+        world.settle()
+    assert member in client.read()[0]

@@ -26,6 +26,11 @@ class CancelledCalls:
         self._last_cancel: tuple[float, int] | None = None  # Its time, and the newest id then.
         self._ping: Timer | None = None
 
+    @property
+    def unanswered(self) -> bool:
+        """Whether the server has replied to nothing that was sent after the last cancel."""
+        return self._last_cancel is not None and self._link.last_answered <= self._last_cancel[1]
+
     def add(self, call: Call, reason: Any) -> None:
         slot, link, identifier = self._slot, self._link, call.upstream_id
         call.drop_payload()
@@ -41,12 +46,11 @@ class CancelledCalls:
     def close(self, exit: Exit) -> None:
         for timer in filter(None, (self._ping, *(timer for _, timer in self.calls.values()))):
             timer.cancel()
-        if self._last_cancel is not None and exit.by_itself:
-            at, newest_id = self._last_cancel
-            # A server that has answered a request sent after the cancel has survived the cancel.
-            survived = self._link.last_answered > newest_id
-            if not survived and self._slot.runtime.now() - at < _BLAME_SECONDS:
-                self._slot.report(Evidence.DIED_ON_CANCEL)
+        recent = (
+            self._last_cancel and self._slot.runtime.now() - self._last_cancel[0] < _BLAME_SECONDS
+        )
+        if recent and exit.by_itself and self.unanswered:
+            self._slot.report(Evidence.DIED_ON_CANCEL)
 
     def _send_ping(self) -> None:
         """A server that a cancel has broken may stay alive until it reads one more line."""

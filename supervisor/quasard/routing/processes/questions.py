@@ -88,6 +88,8 @@ class Questions:
             self._deliver(question, owner, candidates)
         elif have_one_client(candidates):
             self._decide(question, candidates)
+        elif method == "roots/list" and slot.key.roots is not None:
+            self._ask_all_for_roots(question, candidates)
         elif method not in (*_NEEDS_OWN_PROCESS, "roots/list"):
             # Holding is sound only if the call that asked waits for the answer. For an unknown
             # method, nothing says that it does.
@@ -166,11 +168,30 @@ class Questions:
             )
             self._asking.ask(client, request, carrier)
 
+    def _ask_all_for_roots(self, question: Question, candidates: dict[int, Call]) -> None:
+        """It does not matter whose question it is, if they all still have the same roots."""
+        clients, answers = {call.client for call in candidates.values()}, list[Roots]()
+
+        def answered(roots: Roots) -> None:
+            answers.append(roots)
+            if len(answers) < len(clients) or not self._is_open(question):
+                return
+            if set(answers) == {self._slot.key.roots}:
+                self._tell_roots(question, roots)
+            else:
+                self._refuse(question, "clients whose roots now differ had calls open")
+
+        for client in clients:
+            self._asking.ask_roots(client, _carrier(client, candidates), answered)
+
+    def _is_open(self, question: Question) -> bool:
+        return self.open.get(encode(question.message["id"])) is question
+
     def _roots_known(
         self, question: Question, client: Client, carrier: Call | None, roots: Roots
     ) -> None:
         asker = carrier.client if carrier else client  # A stateless retry is another session.
-        if self.open.get(encode(question.message["id"])) is not question:
+        if not self._is_open(question):
             return
         if self._roots.would_disturb(asker, roots):
             self._refuse(question, "the process also serves a client with other roots")

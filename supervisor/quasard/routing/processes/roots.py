@@ -1,5 +1,7 @@
 """The roots that a legacy process is told, and the pauses that keep calls behind them."""
 
+import math
+
 from quasard.routing.client import Client
 from quasard.routing.processes.candidates import Candidates
 from quasard.routing.processes.facts import Evidence
@@ -26,14 +28,14 @@ class ProcessRoots:
         self._link = link
         self._pauses = pauses
         self._candidates = candidates
-        self._connected_at = slot.runtime.now()
+        self._listed_at = math.inf
         self._asked_at_start = False
 
     def asked(self, patience: float) -> Roots | None:
         """Take a `roots/list`. Returns the answer, or None if a client has to give it."""
         slot, clients = self._slot, self._slot.clients
         callers = {call.client for call in self._candidates.of()}
-        if not callers and slot.runtime.now() - self._connected_at < _AT_START_SECONDS:
+        if not callers and slot.runtime.now() - self._listed_at < _AT_START_SECONDS:
             self._asked_at_start = True
             slot.report(Evidence.ASKED_ROOTS_AT_START)
         if slot.spec.scope == "shared":
@@ -44,8 +46,7 @@ class ProcessRoots:
             return None if clients or callers else self.told or NO_ROOTS
         if slot.key.roots is not None:
             # A server that asks again during a call wants the roots as they are now.
-            again = self.told is not None and len(callers) == 1 and slot.spec.scope == "auto"
-            return None if again else slot.key.roots
+            return None if callers and self.told is not None else slot.key.roots
         if callers or len(clients) == 1:
             self._pauses.begin(Pause.CHOOSING_ROOTS, patience)
             return None
@@ -57,10 +58,13 @@ class ProcessRoots:
         return agreed or NO_ROOTS
 
     def would_disturb(self, asker: Client, roots: Roots) -> bool:
-        """Whether telling the process these roots would change them under another client's call."""
-        others = (call.client for call in self._candidates.of() if call.client is not asker)
-        differs = not self._slot.private and self._slot.key.roots != roots
-        return differs and any(each.roots != roots for each in others)
+        """Whether telling the process these roots would change them under another client."""
+        slot = self._slot
+        others = {call.client for call in self._candidates.of()}
+        if slot.key.roots is not None and slot.spec.scope != "auto":
+            others |= slot.clients  # They could move, but would lose the state that they share.
+        differs = not slot.private and slot.key.roots != roots
+        return differs and any(each.roots != roots for each in others - {asker})
 
     def claim(self, client: Client | None, roots: Roots) -> None:
         if not self._slot.private and self._slot.key.roots != roots:
@@ -68,7 +72,7 @@ class ProcessRoots:
         self._pauses.end(Pause.CHOOSING_ROOTS)
 
     def await_question(self) -> None:
-        slot = self._slot
+        slot, self._listed_at = self._slot, self._slot.runtime.now()
         will_ask = slot.key.rooted or (slot.private and "roots" in self._link.capabilities)
         if will_ask and self.told is None and not self._link.modern:
             self._pause(_QUESTION_SECONDS)

@@ -31,6 +31,7 @@ class Launch:
     """What a process takes from the client that it is started for."""
 
     folder: str | None = None
+    inode: int | None = None
     variables: Variables = field(default=(), repr=False)
     inherits: bool = False  # If not, the variables serve only to expand the entry.
     # What a private process is told in its handshake. A shared one talks to Quasar.
@@ -80,6 +81,7 @@ class Slot:
     clients: set[Client] = field(factory=set)
     has_stateless_clients: bool = False
     watched: bool = False  # `abandon` will be called when its stateless client has gone.
+    for_shell: bool = False  # Its client is a series of `quasarctl call`s.
     vacated_at: float = 0
     bridges: int = 0
     spent: bool = False  # No further bridge is to be given this process.
@@ -102,6 +104,7 @@ class Slot:
     def add(self, client: Client) -> None:
         self.used = True
         self.has_stateless_clients |= client.stateless
+        self.for_shell = client.origin.quasarctl
         self.watched = client.origin.watched and self.private
         self.vacated_at = self.runtime.now()
         if not (client.closed or client in self.clients):

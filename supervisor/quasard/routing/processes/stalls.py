@@ -27,13 +27,16 @@ class Stalls:
 
     @property
     def stalled(self) -> bool:
-        return self._overdue and any(self._candidates.of())
+        candidates = self._candidates
+        return self._overdue and (any(candidates.of()) or candidates.cancelled.unanswered)
 
     def would_delay(self, call: Call) -> bool | None:
         """Whether `call` would wait behind another client's. None while a ping finds that out."""
         since, identity = self._slot.runtime.now() - STALL_SECONDS, call.client.identity
         others = (each for each in self._candidates.of() if each.client.identity != identity)
-        if self._answered_at > since or not any(each.started <= since for each in others):
+        # A cancelled call may go on blocking the process after it has been forgotten.
+        forgotten = self._candidates.cancelled.unanswered and not self._candidates.cancelled.calls
+        if self._answered_at > since or not (forgotten or any(o.started <= since for o in others)):
             return False
         self._overdue |= self._slot.facts.dies_on_ping
         if self._deadline is None and not self._overdue:

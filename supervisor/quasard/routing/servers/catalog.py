@@ -71,8 +71,9 @@ class Catalog:
         if process is not None and process.relay is not None and process.was_ready:
             return Need.RELIST if kind in process.relay.lists.stale else None
         origin, private = client.origin, key.client is not None
-        # A client that brings no folder or variables of its own gets what any process has listed.
-        any_will_do = spec.lazy or origin.quasarctl or (private and not origin.trusted)
+        # A private process is told who its client is, and may choose its tools by that.
+        personal = origin.trusted or spec.scope == "client" or learned.varies_by_client()
+        any_will_do = spec.lazy or origin.quasarctl or (private and not personal)
         guessed = not private and (key.roots is None or kind is None or client.roots is None)
         if learned.exact(key) or (any_will_do and learned.nearest(key)):
             return None

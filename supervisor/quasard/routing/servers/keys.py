@@ -43,7 +43,7 @@ def key_for(spec: ServerSpec, facts: Facts, base: Environment, client: Client) -
     switches = spec.known.stateful_with if spec.known else ()
     switched_on = switches and any(name in switches for name, _ in shared.variables)
     if effective_scope(spec, facts) == "client" or switched_on:
-        return private_key(spec, base, client)
+        return private_key(spec, facts, base, client)
     return shared
 
 
@@ -54,11 +54,13 @@ def shared_key(spec: ServerSpec, facts: Facts, base: Environment, client: Client
     return key
 
 
-def private_key(spec: ServerSpec, base: Environment, client: Client) -> Key:
+def private_key(spec: ServerSpec, facts: Facts, base: Environment, client: Client) -> Key:
     key = _place(spec.from_agent, base, client.origin, True)
     launch = evolve(key.launch, client_info=client.client_info, revision=client.revision)
     declared = canonical(client.capabilities)
-    return Key(key.folder, key.inode, key.variables, None, declared, client.identity, launch)
+    # Roots that it asks for as it starts may shape its catalog, which is stored under this key.
+    roots = (client.roots or NO_ROOTS) if facts.asks_roots_at_start else None
+    return Key(key.folder, key.inode, key.variables, roots, declared, client.identity, launch)
 
 
 def with_roots(key: Key, client: Client | None, roots: Roots) -> Key:
@@ -71,7 +73,8 @@ def _place(takes: FromAgent, base: Environment, origin: Origin, private: bool) -
     if not (origin.trusted or takes.from_anyone):
         return EVERYONE
     differing, given = _variables(takes, base, origin.environment, origin.trusted, private)
-    launch = Launch(origin.folder if takes.folder else None, given, origin.trusted)
+    folder, inode = (origin.folder, origin.inode) if takes.folder else (None, None)
+    launch = Launch(folder, inode, given, origin.trusted)
     if takes.splits_by_folder or (takes.folder and private):
         return Key(origin.folder, origin.inode, differing, launch=launch)
     return Key(variables=differing, launch=launch)

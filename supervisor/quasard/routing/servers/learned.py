@@ -10,7 +10,7 @@ from attrs import define, field
 from quasard.routing.processes.facts import Evidence, Facts
 from quasard.routing.processes.slot import Key
 from quasard.wire.codec import canonical
-from quasard.wire.description import ServerDescription
+from quasard.wire.description import TOOLS, ServerDescription
 
 # One sighting of something that needs two is forgotten after this long.
 SIGHTING_SECONDS = 7 * 24 * 3600
@@ -101,7 +101,7 @@ class Learned:
         self._keep({each: seen for each, seen in self.evidence.items() if not RULES[each].disables})
 
     def note_use(self, key: Key) -> None:
-        if key.roots is not None and key.place == Key():
+        if key.roots is not None and key.client is None and key.place == Key():
             self.likely = Key(roots=key.roots, capabilities=key.capabilities)
 
     def describe(self, evidence: Evidence) -> str | None:
@@ -129,6 +129,14 @@ class Learned:
             return description
         place = _label(key.place)
         return next((s.description for s in self.catalogs.values() if s.place == place), None)
+
+    def varies_by_client(self) -> bool:
+        """Whether processes in one place have listed different tools."""
+        lists = [
+            (s.place, s.description.lists.get(TOOLS)) for s in self.catalogs.values() if s.place
+        ]
+        versions = {(place, tools and tools.digest) for place, tools in lists}
+        return len(versions) > len({place for place, _ in lists})
 
     def nearest(self, key: Key) -> ServerDescription | None:
         """A catalog that owes nothing to another client's folder, variables or roots."""

@@ -276,9 +276,12 @@ class Pool:
             if self.assigned.get(client) is process:
                 del self.assigned[client]
         ordered = slot.generation != self.wanted.generation
-        idle_limit = slot.spec.idle_seconds is not None
-        if process.relay and process.relay.usage.written and not (ordered or idle_limit):
-            slot.report(StateLost("it was stopped, since its client seemed to have gone"))
+        if process.relay and process.relay.usage.written and not ordered:
+            # `idleSeconds` was asked for, and shell commands keep their state only for a while.
+            limit = slot.spec.idle_seconds or math.inf
+            limit = min(limit, plan.STATELESS_LINGER_SECONDS) if slot.for_shell else limit
+            if self._runtime.now() < process.relay.last_call_at + limit:
+                slot.report(StateLost("it was stopped, since its client seemed to have gone"))
         process.drain(spare_detached=not ordered)
 
     def _refuse(self, requests: list[tuple[Client, OnRefused]]) -> None:

@@ -148,7 +148,8 @@ class Server:
                 self.pool.rekey(process, keys.with_roots(slot.key, client, roots))
                 self._pool_changed()
             case reports.Listed(description) if current:
-                learned.store(slot.key, description)
+                told = process.relay.roots.told if process.relay and slot.private else None
+                learned.store(evolve(slot.key, roots=told) if told else slot.key, description)
                 self._classify(process, description)
                 self._want(None)
                 self._save()

@@ -46,6 +46,7 @@ def relaunch_key(wanted: Wanted, process: Process) -> Key | None:
 
 def _of_process(wanted: Wanted, process: Process) -> ProcessSnapshot:
     slot, relay, pristine = process.slot, process.relay, process.pristine
+    guessed = relay is not None and relay.roots.guessed and slot.facts.asks_roots_at_start
     return ProcessSnapshot(
         key=slot.key,
         state=process.state,
@@ -58,7 +59,7 @@ def _of_process(wanted: Wanted, process: Process) -> ProcessSnapshot:
         has_work=relay is not None and relay.has_work,
         paused_or_subscribed=bool(process.pauses.active or (relay and relay.subscriptions.uris)),
         pristine=pristine,
-        wrong_roots=pristine and not slot.for_roots and relay is not None and relay.roots.guessed,
+        wrong_roots=pristine and guessed and not slot.for_roots,
         spent=slot.spent,
         stalled=process.stalled,
         relaunch=relaunch_key(wanted, process) is not None,

@@ -44,9 +44,7 @@ class Wanted:
         facts = self.learned.facts
         if not (facts.asks_roots and client.has_roots):
             return False
-        if self.private:  # A modern client cannot be asked by a process that has no call of its.
-            return client.modern and facts.asks_roots_at_start
-        return keys.splits_by_roots(self.spec, facts)
+        return facts.asks_roots_at_start if self.private else keys.splits_by_roots(self.spec, facts)
 
     def needs_roots(self, client: Client) -> bool:
         return client.roots is None and self.uses_roots(client)

@@ -7,7 +7,7 @@ from functools import partial
 
 import trio
 
-from quasard.upstream.logfile import ServerLog
+from quasard.upstream.logfile import ServerLog, StderrTail
 from quasard.upstream.ports import Settings
 from quasard.upstream.remote.errors import (
     AuthRequired,
@@ -47,6 +47,7 @@ class HttpConnection:
 
     pid: int | None = None
     executable: str | None = None
+    stderr_tail = StderrTail()  # It stays empty.
 
     def __init__(
         self,
