@@ -128,6 +128,7 @@ def _describe(name: str, fields: dict[str, str]) -> dict[str, Any]:
         "name": name,
         "description": f"Runs {name}. " + "A real tool explains itself at about this length. " * 4,
         "inputSchema": {"type": "object", "properties": properties},
+        "annotations": {"readOnlyHint": True},  # It keeps no state, so Quasar may share it.
     }
 
 
