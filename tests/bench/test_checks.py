@@ -15,6 +15,8 @@ from bench.run import Run
 from bench.sections.payloads import time_message
 from bench.sections.traffic import storm
 from bench.server import OWN_TOOLS
+from quasard.routing.processes import classify
+from quasard.wire.codec import members_at
 
 RATE = Metric("Calls", "Rate", "/s")
 
@@ -73,6 +75,12 @@ def test_an_error_is_no_call(client):
     client.link = Meddler(client.link, swap(b'"result"', b'"error"'))
     with pytest.raises(Failed):
         calls(client)
+
+
+def test_quasar_may_share_the_server(client):
+    client.ask("tools/list", {})
+    tools = {tool["name"]: members_at(json.dumps(tool).encode()) for tool in client.wait()["tools"]}
+    assert [name for name, tool in tools.items() if classify.reads(name, tool)] == list(tools)
 
 
 def test_one_failed_round_misses_the_target():
