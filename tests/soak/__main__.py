@@ -1,4 +1,4 @@
-"""Keeps 50 clients calling 10 servers through every fault, and checks that nothing is lost."""
+"""Keeps 60 clients calling 14 servers through every fault, and checks that nothing is lost."""
 
 import argparse
 import os

@@ -24,6 +24,7 @@ ERRORS = {
     codes.SHUTTING_DOWN: "the daemon is stopping",
 }
 _tokens = map("soak-{}".format, itertools.count())
+_names = map("agent-{}".format, itertools.count())
 
 
 @dataclass
@@ -35,9 +36,9 @@ class Request:
     token: str | None = None
 
 
-async def keep_calling(stage, connect, modern, dice, end):
+async def keep_calling(kind, stage, connect, modern, dice, end):
     while trio.current_time() < end:
-        talk = Conversation(stage, connect, modern, dice)
+        talk = kind(stage, connect, modern, dice)
         try:
             await talk.run(end)
         except* OSError:
@@ -49,10 +50,14 @@ async def keep_calling(stage, connect, modern, dice, end):
 class Conversation:
     """One connection's life."""
 
+    servers = SERVERS
+    named_in_url = False
+
     def __init__(self, stage, connect, modern, dice):
         self.stage, self.findings, self.dice = stage, stage.findings, dice
         self.connect, self.modern = connect, modern
-        self.view = dice.choice([None, dice.choice(SERVERS)])
+        self.name = next(_names)
+        self.view = dice.choice([None, dice.choice(self.servers)])
         self.folder = dice.choice(stage.folders)
         self.began = trio.current_time()
         self.deaf_until = 0
@@ -120,8 +125,11 @@ class Conversation:
     async def call(self, **arguments):
         server, token = self.view or self.dice.choice(SERVERS), next(_tokens)
         ask = server in ASKING and self.dice.random() < 0.2
-        params = {"name": "echo" if self.view else f"{server}__echo"}
-        params["arguments"] = arguments | {"token": token, "ask": ask}
+        await self.call_tool(server, "echo", token, arguments | {"ask": ask})
+
+    async def call_tool(self, server, tool, token, arguments):
+        params = {"name": tool if self.view else f"{server}__{tool}"}
+        params["arguments"] = arguments | {"token": token}
         self.tokens.add(token)
         self.findings.counts["made"] += 1
         await self.send(Request("tools/call", params, trio.current_time(), server, token))
@@ -217,12 +225,18 @@ class Conversation:
             retry = self.enter(request, inputResponses=answers, **state)
             self.nursery.start_soon(self.link.send, retry)
         else:
-            self.shaken = True
-            said = json.loads(result["content"][0]["text"])
-            if {said["token"], said.get("answered", request.token)} != {request.token}:
-                self.breach(findings.MISDELIVERED, (request.token, reply))
-            self.findings.counts["answered with a result"] += 1
-            self.findings.slowest = max(self.findings.slowest, trio.current_time() - request.began)
+            self.take_result(request, json.loads(result["content"][0]["text"]))
+
+    def take_result(self, request, said):
+        self.shaken = True
+        if {said["token"], said.get("answered", request.token)} != {request.token}:
+            self.breach(findings.MISDELIVERED, (request.token, said))
+        self.findings.counts["answered with a result"] += 1
+        self.findings.slowest = max(self.findings.slowest, trio.current_time() - request.began)
+        if "pid" in said:
+            first = self.findings.first_served.setdefault((request.server, said["pid"]), self.name)
+            if first != self.name:
+                self.findings.counts["served by a local process that another agent had used"] += 1
 
     def take_error(self, request, error):
         kind = ERRORS.get(error["code"]) or error["message"][:60]
@@ -231,5 +245,8 @@ class Conversation:
             self.findings.not_run[request.token] = error["message"], request.params["arguments"]
         # A bridge keeps such a call for the next daemon.
         kept = self.connect is links.bridge and error["code"] == codes.SHUTTING_DOWN
-        if kept or (request.server in SPARED and not self.excused(request.began)):
+        if kept or not self.may_fail(request, error):
             self.breach(findings.FAILED, (request.token, error))
+
+    def may_fail(self, request, error):
+        return request.server not in SPARED or self.excused(request.began)

@@ -8,14 +8,18 @@ MISDELIVERED = "messages to the wrong client"
 RUN_TWICE = "calls run twice"
 RUN_THOUGH_REFUSED = "calls run though reported as not run"
 FAILED = "calls failed with no fault to explain it"
+LEAKED = "values that reached another agent"
+UNTOLD = "values lost without a word"
+UNSHARED = "servers that should be shared and never were"
 LEFT = "processes left"
 MEMORY = "growths of memory"
 DESCRIPTORS = "growths of descriptors"
 BUGS = "bugs in the daemon's log"
 PROMISES = [
     *(UNANSWERED, ANSWERED_TWICE, MISDELIVERED, RUN_TWICE, RUN_THOUGH_REFUSED, FAILED),
-    *(LEFT, MEMORY, DESCRIPTORS, BUGS),
+    *(LEAKED, UNTOLD, UNSHARED, LEFT, MEMORY, DESCRIPTORS, BUGS),
 ]
+READ_BACK = "read back by the agent that set them"
 MEASURES = {
     "resident": "resident bytes",
     "trimmed": "resident bytes with free memory handed back",
@@ -28,6 +32,8 @@ class Findings:
     def __init__(self):
         self.counts = Counter()
         self.faults = Counter()
+        self.state = Counter()
+        self.first_served = {}  # By server and pid: the agent that it answered first.
         self.broken = {promise: [] for promise in PROMISES}
         self.not_run = {}  # By token: the error that said so.
         self.slowest = 0.0
@@ -52,11 +58,13 @@ class Findings:
 
     @property
     def clean(self):
-        return self.counts["answered with a result"] > 0 and not any(self.broken.values())
+        tried = self.counts["answered with a result"] and self.state[READ_BACK]
+        return bool(tried) and not any(self.broken.values())
 
     def report(self):
         lines = []
-        for title, counts in ("Calls", self.counts), ("Faults", self.faults):
+        tables = {"Calls": self.counts, "Values": self.state, "Faults": self.faults}
+        for title, counts in tables.items():
             lines += [title, *(f"{n:>9,}  {name}" for name, n in sorted(counts.items()))]
         lines.append(f"The slowest answer took {self.slowest:.1f} s.")
         for measure, label in MEASURES.items():

@@ -71,6 +71,8 @@ class Http:
         self.talk, self.client = talk, client
         self.base = talk.stage.url
         self.url = f"{self.base}/{talk.view}" if talk.view else self.base
+        if talk.named_in_url:
+            self.url += f"?agent={talk.name}"
         self.posts = {}
 
     async def send(self, message):

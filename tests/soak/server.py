@@ -1,4 +1,7 @@
-"""Records each call before it runs it. Usage: server.py RECORD legacy|modern|dual [stubborn]"""
+"""Records each call before it runs it.
+
+Usage: server.py RECORD legacy|modern|dual [stubborn] [keeping]
+"""
 
 import contextlib
 import itertools
@@ -16,6 +19,8 @@ eras = sys.argv[2]
 output = threading.Lock()
 numbers = itertools.count()
 answers = {}
+tools = ["echo", "get_value", "set_value"] if "keeping" in sys.argv else ["echo"]
+kept = {"value": None}
 
 
 def send(**message):
@@ -24,7 +29,7 @@ def send(**message):
         sys.stdout.flush()
 
 
-def echo(params, modern):
+def call(params, modern):
     arguments = params["arguments"]
     token = arguments["token"]
     question = {"message": token, "requestedSchema": {"type": "object", "properties": {}}}
@@ -32,6 +37,9 @@ def echo(params, modern):
     if arguments.get("ask") and modern and "inputResponses" not in params:
         return {"resultType": "input_required", "inputRequests": {"q": question}}
     os.write(record, token.encode() + b"\n")
+    found = kept["value"]
+    if params["name"] == "set_value":
+        kept["value"] = token
     answer = params.get("inputResponses", {}).get("q", {})
     if arguments.get("ask") and not modern:
         answers[identifier := next(numbers)] = mailbox = queue.Queue()
@@ -42,6 +50,7 @@ def echo(params, modern):
         send(method="notifications/progress", params=report)
     time.sleep(arguments.get("seconds", 0))
     said = answer.get("content", {}) | {"token": token, "pad": "x" * arguments.get("size", 0)}
+    said |= {"found": found, "pid": os.getpid()}
     return {"content": [{"type": "text", "text": json.dumps(said)}]}
 
 
@@ -55,9 +64,9 @@ def serve(identifier, method, params):
         info = {"name": "soak", "version": "1"}
         result = opening | {"protocolVersion": params["protocolVersion"], "serverInfo": info}
     elif method == "tools/list":
-        result = {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]}
+        result = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in tools]}
     elif method == "tools/call":
-        result = echo(params, modern)
+        result = call(params, modern)
     else:
         return send(id=identifier, error={"code": -32601, "message": "Method not found"})
     return send(id=identifier, result={"resultType": "complete"} | result if modern else result)

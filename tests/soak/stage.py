@@ -1,4 +1,4 @@
-"""The ten servers, the daemon, and all that is done to them."""
+"""The servers, the daemon, and all that is done to them."""
 
 import contextlib
 import itertools
@@ -32,7 +32,16 @@ LOCAL = {
 REMOTE = {"remote-legacy": "legacy", "remote-modern": "modern", "remote-sse": "sse"}
 SERVERS = [*LOCAL, *REMOTE]
 SPARED = SERVERS[:2]  # These are only reloaded and restarted, which must lose no call.
+EXPOSED = SERVERS[2:]
 ASKING = ("shared", "project")
+# All of the above only read, or have a scope that shares them. These keep a value, and have none.
+KEEPING_LOCAL = {
+    "keeping-spared": (["dual", "keeping"], {}),
+    "keeping-legacy": (["legacy", "keeping"], {}),
+    "keeping-modern": (["modern", "keeping"], {}),
+}
+KEEPING = [*KEEPING_LOCAL, "keeping-remote"]
+SPARED_KEEPING = KEEPING[0]
 SETTINGS = {
     "backoff": {"firstSeconds": 0.05, "maxSeconds": 0.5},
     "limits": {"queueBytes": 2**20, "drainSeconds": 10},
@@ -41,10 +50,30 @@ SETTINGS = {
 
 
 class Remote(MockRemote):
+    def __init__(self, kind, tools=("echo",)):
+        super().__init__(kind)
+        self.tools = [{"name": name, "inputSchema": {"type": "object"}} for name in tools]
+
     def handle_error(self, request, address):
         # A call that is cancelled, or a daemon that is killed, may leave a request without a body.
         if not isinstance(sys.exception(), json.JSONDecodeError):
             super().handle_error(request, address)
+
+
+class KeepingRemote(Remote):
+    """Has a value for each session."""
+
+    def __init__(self):
+        super().__init__("legacy", ("echo", "get_value", "set_value"))
+        self.values = {}
+
+    def _outcome(self, request):
+        if request.rpc == "tools/call":
+            session = request.headers["mcp-session-id"]
+            request.arguments["found"] = self.values.get(session)
+            if request.params["name"] == "set_value":
+                self.values[session] = request.arguments["token"]
+        return super()._outcome(request)
 
 
 class Stage:
@@ -56,13 +85,29 @@ class Stage:
         self.record.touch()
         self.folders = [str(workspace.folder), str(workspace.config.parent)]
         self.remotes = {name: Remote(kind) for name, kind in REMOTE.items()}
+        self.remotes[KEEPING[-1]] = KeepingRemote()
         self.entries = {name: {"url": remote.url} for name, remote in self.remotes.items()}
-        for name, (arguments, fields) in LOCAL.items():
+        for name, (arguments, fields) in (LOCAL | KEEPING_LOCAL).items():
             script = ["-S", str(Path(__file__).with_name("server.py")), str(self.record)]
             self.entries[name] = {"command": sys.executable, "args": script + arguments, **fields}
         self.edits = map(str, itertools.count())
         self.daemon = self.url = None
         self.last_outage = -math.inf  # When there last was no daemon: infinite while there is none.
+        self.orders = {}  # Those being carried out, each with the servers that it makes forget.
+        self.last_order = dict.fromkeys(KEEPING, -math.inf)
+        self.file_is_whole = trio.Lock()  # Held to break the file, and to rely on it.
+        self.seen_shared = set()
+
+    @contextlib.contextmanager
+    def asking_to_forget(self, names):
+        """The order must have taken effect by the end of the block."""
+        self.orders[order := object()] = names
+        yield
+        del self.orders[order]
+        self.last_order |= dict.fromkeys(names, trio.current_time())
+
+    def was_asked_to_forget(self, name, since):
+        return self.last_order[name] >= since or any(name in each for each in self.orders.values())
 
     def save(self, **instead):
         self.workspace.write(self.entries | instead, **SETTINGS)
@@ -127,9 +172,14 @@ class Stage:
                 self.findings.faults[fault.__name__.replace("_", " ")] += 1
                 await fault(self, dice)
 
-    async def some_process(self, dice):
-        status = await self.control("status", memory=False) or {"servers": []}
-        pids = [p for row in status["servers"] if row["name"] not in SPARED for p in row["pids"]]
+    async def look(self):
+        """The servers' rows in `status`."""
+        rows = (await self.control("status", memory=False) or {"servers": []})["servers"]
+        self.seen_shared |= {row["name"] for row in rows if row["scope"] in ("shared", "project")}
+        return rows
+
+    async def some_process(self, dice, names=EXPOSED):
+        pids = [pid for row in await self.look() if row["name"] in names for pid in row["pids"]]
         if not pids:
             raise psutil.NoSuchProcess(0)
         return psutil.Process(dice.choice(pids))
@@ -149,7 +199,7 @@ async def a_server_freezes(stage, dice):
 
 
 async def a_server_is_stopped_and_started(stage, dice):
-    names = [dice.choice(SERVERS[len(SPARED) :])]
+    names = [dice.choice(EXPOSED)]
     await stage.control("stop", names=names)
     await trio.sleep(dice.uniform(0, 0.3))
     await stage.control("start", names=names)
@@ -166,21 +216,22 @@ async def entries_are_changed(stage, dice):
 
 
 async def an_entry_is_disabled_or_spoiled(stage, dice):
-    name = dice.choice(SERVERS[len(SPARED) :])
+    name = dice.choice(EXPOSED)
     stage.save(**{name: stage.entries[name] | dice.choice([{"disabled": True}, {"scope": "no"}])})
     await trio.sleep(dice.uniform(0.1, 0.5))
     stage.save()
 
 
 async def the_file_is_broken(stage, dice):
-    text = stage.workspace.config.read_text()
-    stage.workspace.config.write_text(text[: dice.randrange(len(text))])
-    await trio.sleep(dice.uniform(0.1, 0.5))
-    stage.save()
+    async with stage.file_is_whole:
+        text = stage.workspace.config.read_text()
+        stage.workspace.config.write_text(text[: dice.randrange(len(text))])
+        await trio.sleep(dice.uniform(0.1, 0.5))
+        stage.save()
 
 
 async def a_remote_server_fails(stage, dice):
-    remote = dice.choice(list(stage.remotes.values()))
+    remote = stage.remotes[dice.choice(list(REMOTE))]
 
     def run_and_hang_up(request):
         if request.rpc == "tools/call":
@@ -194,6 +245,28 @@ async def a_remote_server_fails(stage, dice):
         remote.sessions.clear()
     remote.seen.clear()
     remote.hook = lambda _: None
+
+
+async def a_private_process_is_killed(stage, dice):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        (await stage.some_process(dice, KEEPING[1:])).kill()
+
+
+async def a_private_server_is_restarted(stage, dice):
+    with stage.asking_to_forget(names := [dice.choice(KEEPING)]):
+        await stage.control("restart", names=names)
+
+
+async def a_private_entry_is_changed(stage, dice):
+    name = dice.choice(KEEPING)
+    async with stage.file_is_whole:
+        with stage.asking_to_forget([name]):
+            field = "headers" if name in stage.remotes else "env"
+            stage.entries[name][field] = {"Edit": next(stage.edits)}
+            stage.save()
+            with trio.fail_after(60):
+                while await stage.control("reload", keep_env=True) is None:  # noqa: ASYNC110
+                    await trio.sleep(0.02)
 
 
 async def _end_daemon(stage, end):
@@ -210,7 +283,8 @@ async def the_daemon_is_killed(stage, _):
 
 
 async def the_daemon_is_terminated(stage, _):
-    await _end_daemon(stage, stage.daemon.terminate)
+    with stage.asking_to_forget(KEEPING):
+        await _end_daemon(stage, stage.daemon.terminate)
 
 
 SERVER_FAULTS = [
@@ -218,4 +292,8 @@ SERVER_FAULTS = [
     *(a_server_is_stopped_and_started, servers_are_restarted),
 ]
 FILE_FAULTS = [entries_are_changed, an_entry_is_disabled_or_spoiled, the_file_is_broken]
+KEEPING_FAULTS = [
+    *[a_private_process_is_killed] * 6,
+    *(a_private_server_is_restarted, a_private_entry_is_changed),
+]
 DAEMON_FAULTS = [the_daemon_is_killed, the_daemon_is_terminated]
