@@ -1,4 +1,4 @@
-"""quasard with one bug for each of the soak's checks to find."""
+"""quasard with one bug for each of the soak's checks to find, except the checks of kept values."""
 
 import itertools
 import os
@@ -10,8 +10,10 @@ from pathlib import Path
 from loguru import logger
 
 from quasard.host.posix.channel import FdChannel
+from quasard.routing.servers import keys
 
 write, turns, kept = FdChannel.write, itertools.count(), []
+scope = keys.effective_scope
 
 
 def error(reply, code):
@@ -45,4 +47,5 @@ def misbehave(channel, data):
 
 
 FdChannel.write = misbehave
+keys.effective_scope = lambda spec, facts: "client" if spec.name == "dual" else scope(spec, facts)
 runpy.run_path(str(Path(__file__).with_name("gauged.py")))
