@@ -9,6 +9,7 @@ run: .venv/runs
 
 test: .venv/tests
 	$(BIN)/python -m tests.support.outside
+	$(BIN)/python -m tests.ctl.adopt.released
 	$(BIN)/pytest -n auto $(ARGS)
 
 lint: .venv/tests

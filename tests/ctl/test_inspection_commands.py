@@ -19,7 +19,8 @@ def test_status_is_plain_in_a_pipe_and_coloured_on_a_terminal(workspace, ctl, ru
     workspace.up({"a": mock(), "off": mock(disabled=True)})
     *_, heading, a, off = ctl("status").stdout.splitlines()
     assert heading.split()[:3] == ["SERVER", "STATE", "PID"]
-    assert re.fullmatch(rf"a +ready +{workspace.pid('a')} +\d+ +0 +0 +0 +\d+ MB", a)
+    figures = rf"a +ready +{workspace.pid('a')} +\d+ +0 +0 +0 +\d+ MB"
+    assert re.fullmatch(f"{figures}  shared: its tools only read", a)
     assert off == "off     disabled  disabled in the file"
 
     for env, coloured in (({}, True), ({"NO_COLOR": "1"}, False)):

@@ -7,7 +7,7 @@ from tests.interop.clients import CLIENTS, call, play, said
 from tests.interop.transparency import Known, unexplained
 from tests.support import outside
 from tests.support.agent import MODERN
-from tests.support.harness import mock, until
+from tests.support.harness import mock
 
 ROOTLESS_LIST = Known(
     "listed again > result > resources",
@@ -39,7 +39,6 @@ def compare(web, client, server, script, roots, known=()):
 def test_everything(serve, workspace, client):
     server, roots = outside.node_server("everything"), [workspace.folder.as_uri()]
     web = serve({"it": server})
-    until(lambda: "roots" in workspace.row("it")["processes"][0]["key"])  # It asks after 350 ms.
     known = [ROOTLESS_LIST, EXTRA_ROUND] if client.endswith("modern") else []
     seen = compare(web, client, server, scripts.everything(), roots, known)
     assert roots[0] in said(seen["roots"])

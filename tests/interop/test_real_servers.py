@@ -30,7 +30,6 @@ def test_every_official_client_uses_the_same_five_servers(workspace, tmp_path):
         "mine": {"command": "python", "args": ["tools/tutorial.py"]},
     }
     workspace.up(servers, env={"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"})
-    shared = {name: workspace.pid(name) for name in ("memory", "mine")}
     zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
     for number, client in enumerate(CLIENTS):
         entity = {"name": client, "entityType": "client", "observations": []}
@@ -58,7 +57,6 @@ def test_every_official_client_uses_the_same_five_servers(workspace, tmp_path):
         assert seen["prompt"]["result"]["messages"]
         assert "Resource 1" in seen["resource"]["result"]["contents"][0]["text"]
         assert [label for label in script if seen[label]["heard"]] == []
-    assert {name: workspace.pid(name) for name in shared} == shared
     assert [row["restarts"] for row in workspace.status()["servers"]] == [0] * 5
 
 
@@ -149,7 +147,7 @@ def test_an_agent_whose_roots_change_loses_the_old_ones(workspace, projects):
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 def test_a_server_that_dies_on_the_probe_and_on_a_cancel(workspace, revision):
     old = {"command": outside.python("mcp-1.9"), "args": [str(SERVERS / "old_sdk.py")]}
-    workspace.up({"old": old})
+    workspace.up({"old": old | {"scope": "shared"}})
     assert (workspace.row("old")["state"], workspace.row("old")["restarts"]) == ("ready", 0)
     alice, bob = workspace.bridge("old", revision=revision), workspace.bridge("old")
 

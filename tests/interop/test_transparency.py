@@ -7,7 +7,7 @@ from tests.interop.clients import CLIENTS, call, connect, play, said
 from tests.interop.transparency import unexplained
 from tests.support import outside
 from tests.support.agent import MODERN
-from tests.support.harness import mock, until
+from tests.support.harness import mock
 
 
 def both_ways(workspace, client, server, script, roots):
@@ -37,10 +37,8 @@ def test_everything(workspace, client):
 
 @pytest.mark.parametrize("client", ["python-legacy", "python-modern"])
 def test_everything_offers_less_to_a_client_that_can_do_less(workspace, client):
-    """Only once it has asked for roots, 350 ms into its first run: nothing shows it before."""
     server = outside.node_server("everything")
     workspace.up({"it": server})
-    until(lambda: "roots" in workspace.row("it")["processes"][0]["key"])
     seen = both_ways(workspace, client, server, scripts.everything(able=False), None)
     assert len(seen["tools/list"]["result"]["tools"]) == (12 if client.endswith("modern") else 13)
 

@@ -182,6 +182,11 @@ def _warn_if_unusable(places: Places, data: bytes, names: list[str] | tuple[str,
     for name in names:
         if isinstance(server := servers[name], Unusable):
             complain(f"{name} is {server.state}: {server.reason}", "warning")
+        elif server.needs_agent:
+            try:
+                server.recipe.resolve(os.getcwd(), os.environ)
+            except EntryError as error:
+                complain(f"{name} would not start from this shell: {error}", "warning")
 
 
 def _check(name: str, entry: dict[str, Any]) -> None:

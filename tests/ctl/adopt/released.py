@@ -1,5 +1,6 @@
 """Release 0.1.0, installed from this repository's history."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -41,3 +42,8 @@ def scripts():
     except (FileNotFoundError, subprocess.CalledProcessError):
         pytest.skip(f"needs git, and commit {COMMIT[:7]} in this checkout's history")
     return outside.installed("quasar", (sys.version, COMMIT, _SDK), _install) / "bin"
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(pytest.skip.Exception):
+        print(scripts())

@@ -1,6 +1,7 @@
 """Which processes run, with real clients and calls in virtual time."""
 
 import pytest
+from attrs import evolve
 
 from quasard.routing.processes.stalls import STALL_SECONDS
 from quasard.routing.servers.plan import LINGER_SECONDS
@@ -46,6 +47,18 @@ def test_a_long_call_keeps_an_idle_limit_from_firing():
     assert not process.stopping
     world.pass_time(2)
     assert process.stopping
+
+
+def test_a_change_of_a_shared_servers_entry_starts_one_process_for_all_its_clients():
+    world = World(spec("a"))
+    _, calls = busy(world, 3)
+    for call in calls:
+        world.processes[0].say(id=call, result={})
+    world.apply(evolve(spec("a"), fingerprint="changed"))
+    world.processes[0].end()
+    (process,) = world.processes
+    world.settle()
+    assert (world.processes, len(process.routed.slot.clients)) == ([process], 3)
 
 
 def blocked(world):

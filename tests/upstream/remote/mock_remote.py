@@ -12,7 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.agent import LEGACY, META, MODERN, PATIENCE
 
-TOOLS = [{"name": name, "inputSchema": {"type": "object"}} for name in ("echo", "hold")]
+TOOLS = [
+    {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+    for name in ("echo", "hold")
+]
 
 
 class Request(BaseHTTPRequestHandler):

@@ -25,6 +25,16 @@ def test_a_lapsed_session_is_renewed_and_each_call_runs_once(workspace, remote, 
     assert len(remote.got("logging/setLevel")) == 2
 
 
+@kinds("legacy", "sse")
+def test_a_server_that_may_keep_state_gives_each_agent_a_session(workspace, remote, dial):
+    remote.tools = [{"name": "echo", "inputSchema": {}}, {"name": "use_db", "inputSchema": {}}]
+    dial()
+    for agent in 2 * [workspace.agent("it"), workspace.agent("it")]:
+        agent.call("echo")
+    used = [(call.path, call.headers.get("mcp-session-id")) for call in remote.got("tools/call")]
+    assert used[0] == used[2] != used[1] == used[3]
+
+
 def test_a_call_that_is_running_when_the_session_lapses_is_still_answered(workspace, remote, dial):
     dial()
     agent = workspace.agent("it")

@@ -110,6 +110,17 @@ def test_tokens_outlast_an_outage_of_the_authorization_server(workspace, authori
     assert agent.call("echo") == {}
 
 
+def test_a_private_session_that_begins_during_an_outage_recovers(workspace, remote, authority):
+    log_in(workspace)
+    agent = workspace.up({"it": {"url": remote.url, "scope": "client"}}, **QUICK).agent("it")
+    authority.hook = lambda request: request.drop()
+    authority.access.clear()
+    assert "could not renew its login" in str(refusal(agent))
+    authority.hook = lambda _: None
+    until(lambda: workspace.row("it")["state"] == "ready")
+    assert agent.call("echo") == {}
+
+
 def test_a_refresh_under_way_is_stored_though_the_daemon_stops(workspace, authority, store):
     log_in(workspace)
     agent, go_on = workspace.up().agent("it"), threading.Event()

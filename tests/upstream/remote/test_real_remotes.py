@@ -65,7 +65,8 @@ def test_the_first_call_after_the_server_has_restarted_works(
     workspace, serving, sdk, form, revision
 ):
     server = serving(RealServer(sdk, form))
-    agent = workspace.up({"it": {"url": server.url}}, **QUICK).agent("it", revision=revision)
+    workspace.up({"it": {"url": server.url, "scope": "shared"}}, **QUICK)
+    agent = workspace.agent("it", revision=revision)
     call = {"name": "add" if sdk == "python" else "get-sum", "arguments": {"a": 6, "b": 7}}
     assert "13" in agent.request("tools/call", call)["content"][0]["text"]
     server.stop()

@@ -72,10 +72,13 @@ class Catalog:
             return Need.RELIST if kind in process.relay.lists.stale else None
         origin, private = client.origin, key.client is not None
         # A private process is told who its client is, and may choose its tools by that.
-        personal = origin.trusted or spec.scope == "client" or learned.varies_by_client()
+        nearest = learned.nearest(key)
+        other_era = nearest is not None and nearest.modern and not client.modern
+        personal = origin.trusted or spec.scope == "client" or spec.known is not None
+        personal = personal or other_era or learned.varies_by_client()
         any_will_do = spec.lazy or origin.quasarctl or (private and not personal)
         guessed = not private and (key.roots is None or kind is None or client.roots is None)
-        if learned.exact(key) or (any_will_do and learned.nearest(key)):
+        if learned.exact(key) or (any_will_do and nearest):
             return None
         if guessed and learned.in_place(key):
             return None

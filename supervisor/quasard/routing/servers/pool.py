@@ -72,8 +72,10 @@ class Pool:
         wanted = self.wanted
         if keys.is_undecided(wanted.spec, wanted.learned.facts):
             # A process that is starting in this client's place is about to show the tools.
+            # After a change of the entry, its clients wait for one rather than start one each.
             shared = wanted.shared_key(client)
-            if (first := self.running(shared)) and first.description is None:
+            was_shared = wanted.previous is not None and wanted.previous.facts.only_reads
+            if first.description is None if (first := self.running(shared)) else was_shared:
                 return shared
         key = wanted.key_for(client)
         for other in self.live if client.origin.quasarctl and key.roots is not None else ():
