@@ -92,9 +92,10 @@ def _open_agents(project: _Project, way: str) -> tuple[float, list[set[str]]]:
             project.sandbox.run(project.ctl("up"))
             time.sleep(1)  # One of them asks for roots only a moment after its start.
             if way != FIRST:
-                with contextlib.closing(project.client()) as earlier:
-                    earlier.ask("tools/list", {})
-                    earlier.wait()
+                earlier = [Client(project.pipe(command)) for command in commands]
+                _list_side_by_side(earlier)
+                for client in earlier:
+                    client.close()
                 project.wait_process_count(len(project.servers))
             start = perf_counter()
     agents = [[Client(project.pipe(command)) for command in commands] for _ in range(_AGENTS)]

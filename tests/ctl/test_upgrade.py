@@ -100,7 +100,7 @@ def users(machine):
 def runs_the_release(daemon):
     pid = daemon.status()["pid"]
     [process] = (process for process in daemon.processes() if process.pid == pid)
-    return Path(process.cmdline()[0]).parent == released.scripts()
+    return Path(process.cmdline()[0]).parent.samefile(released.scripts())
 
 
 def http_status(url, token):

@@ -111,12 +111,13 @@ def test_a_call_waits_in_a_blocked_process_where_there_can_be_no_second(why):
     assert bob.read()[0]["result"] == {"done": True}
 
 
-def test_a_private_process_that_was_started_only_to_list_is_stopped():
+def test_one_private_process_lists_for_equal_agents_and_is_then_stopped():
     world = World(spec("stateful", starts_ahead=False))
-    client = Client(world.router, trusted=True)
-    client.request(1, "tools/list", {})
+    clients = [Client(world.router, trusted=True) for _ in range(3)]
+    for client in clients:
+        client.request(1, "tools/list", {})
     world.settle()
-    assert len(client.read()[0]["result"]["tools"]) == 2
+    assert [len(client.read()[0]["result"]["tools"]) for client in clients] == [2, 2, 2]
     (process,) = world.processes
     world.pass_time(LINGER_SECONDS)
     assert process.stopping

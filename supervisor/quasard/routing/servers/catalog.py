@@ -6,6 +6,7 @@ from attrs import frozen
 
 from quasard.routing.client import Client
 from quasard.routing.servers import keys
+from quasard.routing.servers.learned import label_of
 from quasard.routing.servers.pool import Pool
 from quasard.wire.description import Kind, ServerDescription
 from quasard.wire.envelope import Fault
@@ -85,6 +86,10 @@ class Catalog:
         if process is None and not learned.catalogs and (any_will_do or key.place == keys.EVERYONE):
             # A process that was started ahead is about to give a catalog that will do.
             process = next((each for each in pool.live if not each.slot.used), None)
+        if process is None and private:
+            # Agents that open together need only one process to list for them all.
+            starting = (p for p in pool.live if p.description is None and p.exit is None)
+            process = next((p for p in starting if label_of(p.slot.key) == label_of(key)), None)
         if process is None or process.description is not None:
             return Need.PROCESS
         return None if process.exit else Need.STARTUP

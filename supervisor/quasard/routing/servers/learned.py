@@ -114,20 +114,20 @@ class Learned:
         return f"it {evidence.value}{' twice' if times > 1 else ''}, so {rule.effect}"
 
     def store(self, key: Key, description: ServerDescription) -> None:
-        self.catalogs.pop(label := _label(key), None)
-        self.catalogs[label] = Stored(description, None if key.rooted else _label(key.place))
+        self.catalogs.pop(label := label_of(key), None)
+        self.catalogs[label] = Stored(description, None if key.rooted else label_of(key.place))
         if len(self.catalogs) > _MOST_CATALOGS:
-            del self.catalogs[next(label for label in self.catalogs if label != _label(Key()))]
+            del self.catalogs[next(label for label in self.catalogs if label != label_of(Key()))]
 
     def exact(self, key: Key) -> ServerDescription | None:
-        stored = self.catalogs.get(_label(key))
+        stored = self.catalogs.get(label_of(key))
         return stored.description if stored else None
 
     def in_place(self, key: Key) -> ServerDescription | None:
         """A catalog from this folder and these variables that owes nothing to anyone's roots."""
         if description := self.exact(key.place):
             return description
-        place = _label(key.place)
+        place = label_of(key.place)
         return next((s.description for s in self.catalogs.values() if s.place == place), None)
 
     def varies_by_client(self) -> bool:
@@ -148,7 +148,8 @@ class Learned:
         self.evidence, self.facts = evidence, Facts(**values)
 
 
-def _label(key: Key) -> str:
+def label_of(key: Key) -> str:
+    """Keys with one label have one catalog, though they may belong to different clients."""
     info, roots = key.launch.client_info, key.roots and key.roots.uris
     name = str(info.get("name")) if isinstance(info, dict) else None
     return _digest(key.folder, key.variables, roots, key.capabilities, name, key.launch.revision)
