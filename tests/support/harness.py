@@ -1,6 +1,7 @@
 """A scratch project with a real daemon, real clients, and a check that nothing is left."""
 
 import contextlib
+import getpass
 import json
 import os
 import shutil
@@ -55,6 +56,9 @@ def recorded(path, method=None):
 
 class Workspace:
     def __init__(self, folder):
+        # Clean-up kills every process that has this home, so it must not be the account's own.
+        real_home = Path(f"~{getpass.getuser()}").expanduser()
+        assert Path(os.environ["HOME"]) != real_home, "set HOME to a scratch folder first"
         self.folder = Path(folder)
         self.config = self.folder / ".quasar" / "mcp.json"
         self.config.parent.mkdir(parents=True, exist_ok=True)
