@@ -111,7 +111,8 @@ def test_a_real_server_runs_through_npx(project):
     (commands / "memory").touch()
     (commands / "memory.cmd").write_text(f'@node "{os.environ["QUASAR_TEST_SERVER"]}" %*\n')
     env = {"MEMORY_FILE_PATH": str(graph)}
-    project.write(memory={"command": "npx", "args": ["--offline", "memory"], "env": env})
+    entry = {"command": "npx", "args": ["--offline", "memory"], "env": env, "scope": "shared"}
+    project.write(memory=entry)
     project.ctl("up")
     entity = {"name": "Zoë", "entityType": "person", "observations": []}
     writer, reader = project.bridge(), project.bridge("memory")
