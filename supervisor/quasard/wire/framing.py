@@ -38,6 +38,8 @@ class Framer:
 
     def feed(self, data: bytes) -> list[bytes | Oversize]:
         """The lines that `data` completes, each with its newline. The limit does not count it."""
+        if not self._size and data[-1:] == b"\n" and len(data) <= self.limit:
+            return [*BytesIO(data)]
         lines: list[bytes | Oversize] = []
         start = 0
         while end := data.find(b"\n", start) + 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from quasard.listeners.http import modern, posts
 from quasard.listeners.http.callers import Caller, Source
@@ -57,8 +57,7 @@ class Endpoint:
             if request.method != "POST" or target.metrics:
                 self._other(target, caller, request, response)
                 return
-            kind = request.headers.get("content-type", "")
-            if kind.partition(";")[0].strip().lower() != "application/json":
+            if not _is_json(request.headers.get("content-type", "")):
                 raise Refusal(415, "Content-Type must be application/json")
             if not (response.takes_json or response.takes_stream):
                 raise Refusal(406, "Accept must have application/json or text/event-stream")
@@ -176,6 +175,11 @@ class Endpoint:
         if found is None or found.session.origin.server != target.server:
             raise Refusal(404, "Session not found: it has ended, so initialize again")
         return found
+
+
+@lru_cache(maxsize=16)
+def _is_json(content_type: str) -> bool:
+    return content_type.partition(";")[0].strip().lower() == "application/json"
 
 
 def _is_modern(version: str | None, posted: Posted, opens: bool) -> bool:

@@ -132,7 +132,7 @@ class LegacySession(HttpClient):
             self.deliver(item)
         if not keys:
             response.whole(202)
-        if any(item.method == "notifications/cancelled" for item in items):
+        if len(keys) < len(items) and any(i.method == "notifications/cancelled" for i in items):
             for key in posts.keys() - self.session.calls.keys():
                 posts.pop(key).settle(None)
 

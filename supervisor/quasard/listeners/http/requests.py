@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 
 import httptools
 
@@ -99,8 +100,7 @@ class Reader:
         if self._head_bytes > HEAD_BYTES:
             raise _long_head()
         if not self.in_body:  # Trailers have not been through `admit`.
-            headers, key = self._next.headers, name.lower().decode("latin-1")
-            text = value.rstrip(b" \t").decode("latin-1")
+            headers, (key, text) = self._next.headers, _header(name, value)
             headers[key] = f"{headers[key]}\n{text}" if key in headers else text
 
     def on_headers_complete(self) -> None:
@@ -140,6 +140,12 @@ class Reader:
     def _long_body(self) -> Refusal:
         text = f"the body is over limits.messageBytes ({self._longest}); the call was not run"
         return Refusal(413, text, codes.OVER_LIMIT)
+
+
+@lru_cache(maxsize=32)
+def _header(name: bytes, value: bytes) -> tuple[str, str]:
+    """A client sends nearly the same headers with each request."""
+    return name.lower().decode("latin-1"), value.rstrip(b" \t").decode("latin-1")
 
 
 def _long_head() -> Refusal:

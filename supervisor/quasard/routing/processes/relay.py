@@ -173,7 +173,9 @@ class Relay:
         if "error" in reply:
             call.finish(self._translate_error(call, reply))
             return
-        if link.modern or link.revision != call.client.revision or "task" in call.params:
+        client = call.client
+        older = client.revision < translate.NEWEST_CONTENT
+        if link.modern or client.modern or older or "task" in call.params:
             self._translate_result(call, reply)
         else:
             call.finish(reply)

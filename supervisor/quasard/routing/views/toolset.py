@@ -10,7 +10,7 @@ from attrs import frozen
 from quasard.config.spec import ServerSpec
 from quasard.routing.call import Call
 from quasard.wire import codes
-from quasard.wire.codec import Message, text_at
+from quasard.wire.codec import Message, load
 from quasard.wire.envelope import Fault
 
 # Model APIs take 64 characters, and hosts put their own prefix first, such as `mcp__quasar__`.
@@ -57,8 +57,8 @@ SINGLE, MERGED = Toolset(merged=False), Toolset(merged=True)
 
 
 def name_in(params: Message) -> str:
-    name = text_at(params, "name")
-    if name is None:
+    name = load(params.get("name"))
+    if type(name) is not str:
         raise Fault(codes.INVALID_PARAMS, "params.name must be a string")
     return name
 
