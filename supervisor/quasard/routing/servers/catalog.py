@@ -50,6 +50,13 @@ class Catalog:
         stored = (previous if previous and not learned.catalogs else learned).catalogs.values()
         return [*(each.description for each in stored), *self.live()]
 
+    def is_same_for_all(self) -> bool:
+        """True only if every client sees the same lists. It costs nothing for each client."""
+        learned, previous = self._pool.wanted.learned, self._pool.wanted.previous
+        stored = previous if previous and not learned.catalogs else learned
+        versions = {frozenset((k, v.digest) for k, v in d.lists.items()) for d in self.every()}
+        return len(versions) == 1 and stored.nearest(keys.EVERYONE) is not None
+
     def failure(self, client: Client) -> Fault | None:
         """Why this client has no process, if that is more than not having asked for one."""
         pool = self._pool
@@ -86,10 +93,8 @@ class Catalog:
         if process is None and not learned.catalogs and (any_will_do or key.place == keys.EVERYONE):
             # A process that was started ahead is about to give a catalog that will do.
             process = next((each for each in pool.live if not each.slot.used), None)
-        if process is None and private:
-            # Agents that open together need only one process to list for them all.
-            starting = (p for p in pool.live if p.description is None and p.exit is None)
-            process = next((p for p in starting if label_of(p.slot.key) == label_of(key)), None)
+        if process is None and private and label_of(key) in map(label_of, pool.keys_on_their_way()):
+            return Need.STARTUP  # Agents that open together need one process to list for them all.
         if process is None or process.description is not None:
             return Need.PROCESS
         return None if process.exit else Need.STARTUP

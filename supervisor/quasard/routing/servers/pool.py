@@ -68,6 +68,11 @@ class Pool:
         live = (process for process in self._by_key.get(key.lookup, ()) if not process.leaving)
         return min(live, key=lambda process: process.stalled, default=None)
 
+    def keys_on_their_way(self) -> list[Key]:
+        """Those of the processes that have been requested or are starting."""
+        starting = (p.slot.key for p in self.live if p.description is None and p.exit is None)
+        return [*starting, *(request.key for request in self._requests)]
+
     def key_for(self, client: Client) -> Key:
         wanted = self.wanted
         if keys.is_undecided(wanted.spec, wanted.learned.facts):

@@ -65,6 +65,7 @@ class ListChanges:
         after = {kind: _stamp(server, common, kind) for kind in KINDS}
         self._common.update({(name, kind): stamp for kind, stamp in after.items() if stamp})
         uniform = not listed or wanted.spec.scope == "shared"
+        uniform = uniform or (not announced and server.catalog.is_same_for_all())
         for client in self._clients:
             own = self._own.get(client, {})
             unchanged = uniform and before == after and not (own or announced)
