@@ -211,7 +211,8 @@ def test_an_env_file_that_others_can_write_is_refused(project):
 
 def test_files_are_inputs_even_while_they_are_missing(project):
     servers = {"a": {"command": "x", "envFile": "a"}, "b": {"url": "http://h/${file:keys/../b}"}}
-    assert project.load({"servers": servers}).inputs == {str(project.path / n) for n in "ab"}
+    inputs = project.load({"servers": servers}).inputs
+    assert inputs.keys() == {str(project.path / n) for n in "ab"}
 
 
 def test_secrets(project, user):
