@@ -131,7 +131,10 @@ class Workspace:
 
     def log(self, name=None):
         path = Path(self.places.server_log(name) if name else self.places.daemon_log)
-        return path.read_text(errors="replace") if path.exists() else ""
+        try:
+            return path.read_text(errors="replace")
+        except FileNotFoundError:  # Not written yet, or in the middle of a rotation.
+            return ""
 
     def ctl(self, *arguments, env=None, **options):
         return subprocess.run(
