@@ -6,7 +6,7 @@ from attrs import frozen
 
 from quasard.routing.client import Client
 from quasard.routing.servers import keys
-from quasard.routing.servers.learned import label_of
+from quasard.routing.servers.learned import Learned, label_of
 from quasard.routing.servers.pool import Pool
 from quasard.wire.description import Kind, ServerDescription
 from quasard.wire.envelope import Fault
@@ -46,16 +46,12 @@ class Catalog:
 
     def every(self) -> list[ServerDescription]:
         """All that any client may have been shown."""
-        learned, previous = self._pool.wanted.learned, self._pool.wanted.previous
-        stored = (previous if previous and not learned.catalogs else learned).catalogs.values()
-        return [*(each.description for each in stored), *self.live()]
+        return [*(each.description for each in self._latest().catalogs.values()), *self.live()]
 
     def is_same_for_all(self) -> bool:
         """True only if every client sees the same lists. It costs nothing for each client."""
-        learned, previous = self._pool.wanted.learned, self._pool.wanted.previous
-        stored = previous if previous and not learned.catalogs else learned
         versions = {frozenset((k, v.digest) for k, v in d.lists.items()) for d in self.every()}
-        return len(versions) == 1 and stored.nearest(keys.EVERYONE) is not None
+        return len(versions) == 1 and self._latest().nearest(keys.EVERYONE) is not None
 
     def failure(self, client: Client) -> Fault | None:
         """Why this client has no process, if that is more than not having asked for one."""
@@ -78,6 +74,8 @@ class Catalog:
         process = process or pool.running(key)
         if process is not None and process.relay is not None and process.was_ready:
             return Need.RELIST if kind in process.relay.lists.stale else None
+        if learned.exact(key):
+            return None
         origin, private = client.origin, key.client is not None
         # A private process is told who its client is, and may choose its tools by that.
         nearest = learned.nearest(key)
@@ -86,7 +84,7 @@ class Catalog:
         personal = personal or other_era or learned.varies_by_client()
         any_will_do = spec.lazy or origin.quasarctl or (private and not personal)
         guessed = not private and (key.roots is None or kind is None or client.roots is None)
-        if learned.exact(key) or (any_will_do and nearest):
+        if any_will_do and nearest:
             return None
         if guessed and learned.in_place(key):
             return None
@@ -102,3 +100,8 @@ class Catalog:
     def unready_since(self) -> float | None:
         """When the newest of the processes that are not ready was started or lost."""
         return max((p.unready_since for p in self._pool.live if not p.description), default=None)
+
+    def _latest(self) -> Learned:
+        """The catalogs from before the entry changed stand in until the first new one is stored."""
+        learned, previous = self._pool.wanted.learned, self._pool.wanted.previous
+        return previous if previous and not learned.catalogs else learned
