@@ -76,6 +76,13 @@ def janitor_of(pid):
     return None
 
 
+def kill_with_its_janitor(process):
+    process.send_signal(signal.SIGSTOP)
+    janitor_of(process.pid).kill()
+    process.kill()
+    process.wait()
+
+
 async def test_stop_ends_a_stubborn_tree_and_spares_its_neighbour(spawner, watch):
     async with child_of(spawner, "cat") as neighbour:
         async with child_of(spawner, "sh", "-c", STUBBORN) as child:
@@ -241,10 +248,7 @@ def test_a_killed_janitor_is_replaced(daemon):
 
 async def test_the_next_daemon_sweeps_when_the_janitor_died_too(daemon, places):
     process, tree = daemon
-    process.send_signal(signal.SIGSTOP)
-    janitor_of(process.pid).kill()
-    process.kill()
-    process.wait()
+    kill_with_its_janitor(process)
     assert all(map(alive, tree))
     async with system.running(places):
         assert not any(map(alive, tree))

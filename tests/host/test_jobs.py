@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -19,7 +18,7 @@ from quasard.host.posix import processes, traits
 from quasard.upstream import stdio
 from quasard.upstream.logfile import RotatedFile, ServerLog
 from quasard.wire.tap import Tap
-from tests.host.test_children import janitor_of
+from tests.host.test_children import janitor_of, kill_with_its_janitor
 from tests.host.tools import alive, eventually, read_lines, script
 from tests.support.harness import until
 
@@ -387,10 +386,7 @@ def test_the_janitor_ends_jobs(daemon, places):
 
 async def test_the_next_daemon_ends_jobs(daemon, places):
     process, jobs = daemon
-    process.send_signal(signal.SIGSTOP)
-    janitor_of(process.pid).kill()
-    process.kill()
-    process.wait()
+    kill_with_its_janitor(process)
     assert all(map(alive, jobs))
     async with system.running(places):
         assert not any(map(alive, jobs))
